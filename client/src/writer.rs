@@ -1,0 +1,194 @@
+//! Turns bytes into replicated blocks: cut into frames, compressed on all cores, and sent down
+//! a pipeline of datanodes. A block that fails on the way is written again under a new id.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use kerf_protocol::datanode::{BLOCK_BYTES_MAX, Pipeline, PipelineFault};
+use kerf_protocol::frame::{self, PLAIN_BYTES_MAX};
+use kerf_protocol::namenode::{Block, Content, Operation, Query};
+use kerf_protocol::{Error, ErrorKind, LeaseId, NodeId, Result};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::Client;
+use crate::namenodes::{PATIENCE, RETRY_PAUSE};
+
+/// Frames stay in memory until their block is acknowledged. This bounds them, and has room for
+/// one whole block that does not compress.
+const UNACKNOWLEDGED_BYTES_MAX: usize = 160 << 20;
+/// While the datanodes sync one block, the next is on its way.
+const UNACKNOWLEDGED_BLOCKS_MAX: usize = 4;
+/// A datanode that failed is left out for this long, by when the namenode knows if it is dead.
+const SUSPICION: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+pub struct WriteOptions {
+    pub replication: u8,
+    /// A multiple of 1 MiB, up to 128 MiB.
+    pub block_bytes: u64,
+}
+
+impl Default for WriteOptions {
+    fn default() -> Self {
+        Self { replication: 3, block_bytes: BLOCK_BYTES_MAX }
+    }
+}
+
+struct Frame {
+    bytes: Bytes,
+    plain_bytes: u64,
+    _memory: OwnedSemaphorePermit,
+}
+
+impl Client {
+    /// Stores `source` in blocks under `lease`. Nobody sees them until a transaction makes a file
+    /// of the result; after an error or a drop, they go with the lease.
+    pub async fn write_blocks(
+        &self,
+        lease: LeaseId,
+        source: impl Stream<Item = Result<Bytes>>,
+        options: WriteOptions,
+    ) -> Result<Content> {
+        let WriteOptions { replication, block_bytes } = options;
+        if !(1..=BLOCK_BYTES_MAX).contains(&block_bytes) || block_bytes % (1 << 20) != 0 {
+            return Err(Error::invalid("the block size must be a whole number of MiB, 1 to 128"));
+        }
+        let writer = Arc::new(BlockWriter {
+            client: self.clone(),
+            lease,
+            replication,
+            suspects: Mutex::default(),
+        });
+        let memory = Arc::new(Semaphore::new(UNACKNOWLEDGED_BYTES_MAX));
+        let mut frames = pin!(compress(source));
+        let (mut writing, mut written) = (JoinSet::new(), Vec::new());
+        let (mut current, mut total_bytes) = (None, 0);
+        while let Some((bytes, plain_bytes)) = frames.try_next().await? {
+            let block = current.get_or_insert_with(|| {
+                let (sender, frames) = mpsc::unbounded_channel();
+                let (writer, start) = (writer.clone(), total_bytes);
+                writing.spawn(async move { writer.write(frames).await.map(|block| (start, block)) });
+                sender
+            });
+            let permit = memory.clone().acquire_many_owned(bytes.len() as u32).await;
+            let frame = Frame { bytes, plain_bytes, _memory: permit.map_err(Error::unavailable)? };
+            // A block's writer stops listening only when it has failed; joining it says why.
+            let failed = block.send(frame).is_err();
+            total_bytes += plain_bytes;
+            if total_bytes % block_bytes == 0 || failed {
+                current = None;
+                while let Some(block) = writing.try_join_next() {
+                    written.push(block??);
+                }
+                while (failed || writing.len() >= UNACKNOWLEDGED_BLOCKS_MAX)
+                    && let Some(block) = writing.join_next().await
+                {
+                    written.push(block??);
+                }
+            }
+        }
+        drop(current);
+        while let Some(block) = writing.join_next().await {
+            written.push(block??);
+        }
+        written.sort_by_key(|(start, _)| *start);
+        Ok(Content { replication, blocks: written.into_iter().map(|(_, block)| block).collect() })
+    }
+}
+
+/// Full frames and a shorter last one, each with its plain length.
+fn compress(source: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<(Bytes, u64)>> {
+    let start = (Box::pin(source.fuse()), Bytes::new());
+    let pieces = stream::try_unfold(start, |(mut source, mut rest)| async move {
+        let mut piece = BytesMut::new();
+        while piece.len() < PLAIN_BYTES_MAX {
+            if piece.is_empty() && rest.len() >= PLAIN_BYTES_MAX {
+                return Ok(Some((rest.split_to(PLAIN_BYTES_MAX), (source, rest))));
+            }
+            if rest.is_empty() {
+                let Some(more) = source.try_next().await? else { break };
+                rest = more;
+                continue;
+            }
+            piece.extend_from_slice(&rest.split_to(rest.len().min(PLAIN_BYTES_MAX - piece.len())));
+        }
+        Ok::<_, Error>((!piece.is_empty()).then(|| (piece.freeze(), (source, rest))))
+    });
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let encode = |piece: Bytes| async move {
+        Ok(spawn_blocking(move || (frame::encode(&piece), piece.len() as u64)).await?)
+    };
+    pieces.map_ok(encode).try_buffered(2 * cores.min(8))
+}
+
+struct BlockWriter {
+    client: Client,
+    lease: LeaseId,
+    replication: u8,
+    suspects: Mutex<Vec<(NodeId, Instant)>>,
+}
+
+impl BlockWriter {
+    async fn write(&self, mut frames: mpsc::UnboundedReceiver<Frame>) -> Result<Block> {
+        let mut held: Vec<Frame> = Vec::new();
+        let (mut last_fault, mut trouble_since) = (None::<PipelineFault>, None::<Instant>);
+        loop {
+            let error = match self.attempt(&mut held, &mut frames).await {
+                Ok(Ok(block)) => return Ok(block),
+                Ok(Err(fault)) => {
+                    self.suspects.lock().push((fault.node, Instant::now()));
+                    last_fault.insert(fault).error.clone()
+                }
+                Err(error) if error.kind == ErrorKind::Undersized => {
+                    tokio::time::sleep(10 * RETRY_PAUSE).await;
+                    self.suspects.lock().clear();
+                    error
+                }
+                Err(error) => return Err(error),
+            };
+            if trouble_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                let fault = last_fault.map(|fault| fault.error.about(format!("datanode {}", fault.node)));
+                return Err(fault.filter(|fault| !fault.is_transient()).unwrap_or(error));
+            }
+        }
+    }
+
+    /// Sends the `held` frames and then the rest, to a new pipeline under a new id.
+    async fn attempt(
+        &self,
+        held: &mut Vec<Frame>,
+        rest: &mut mpsc::UnboundedReceiver<Frame>,
+    ) -> Result<Result<Block, PipelineFault>> {
+        let avoid = {
+            let mut suspects = self.suspects.lock();
+            suspects.retain(|(_, since)| since.elapsed() < SUSPICION);
+            suspects.iter().map(|(node, _)| *node).collect()
+        };
+        let near = self.client.host.as_ref().map(|host| host.node);
+        let place = Query::Place { replication: self.replication, near, avoid };
+        let targets = self.client.locations(place).await?;
+        let allocation = self.client.transact(vec![Operation::AllocateBlock(self.lease)]).await?;
+        let (Some(&id), Some((&head, downstream))) = (allocation.allocated.first(), targets.split_first())
+        else {
+            return Err(Error::unexpected_reply());
+        };
+        let transfer = async {
+            let mut pipeline = Pipeline::open(id, head, downstream, &self.client.credentials).await?;
+            for sent in 0.. {
+                if sent == held.len() {
+                    let Some(frame) = rest.recv().await else { break };
+                    held.push(frame);
+                }
+                pipeline.send(&held[sent].bytes).await?;
+            }
+            pipeline.finish().await?;
+            Ok(Block { id, bytes: held.iter().map(|frame| frame.plain_bytes).sum() })
+        };
+        Ok(transfer.await)
+    }
+}
