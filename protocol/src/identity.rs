@@ -136,6 +136,7 @@ impl Credentials {
         roots.add(authority).map_err(bad_credentials)?;
         let (roots, chain) = (Arc::new(roots), vec![own]);
 
+        #[expect(deprecated, reason = "the other provider needs more than a C compiler to build")]
         let mut provider = rustls::crypto::ring::default_provider();
         // AES-128 is the fastest suite, and QUIC needs it in any case.
         let preferred = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;

@@ -92,6 +92,8 @@ pub enum Operation {
     /// Only nodes write records. A private one is hidden from users other than its owner.
     PutRecord { key: String, value: Bytes, private: bool },
     DeleteRecord(String),
+    /// Fails as a conflict if any record's key starts with this.
+    ExpectNoRecords(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

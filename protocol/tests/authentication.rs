@@ -91,6 +91,7 @@ async fn a_stream_without_a_certificate_is_refused() {
     let address = serve_streams(&node).await;
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(node.pem().as_bytes()).flatten());
+    #[expect(deprecated, reason = "it picks the one provider that is built")]
     let mut config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"kerf-blocks/1".to_vec()];
     let socket = tokio::net::TcpStream::connect(address).await.unwrap();

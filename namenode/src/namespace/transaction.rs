@@ -74,7 +74,7 @@ impl<'a> Transaction<'a> {
                 if self.state.records.get(&key).map(|record| record.version) == version {
                     return Ok(());
                 }
-                Err(Error::new(ErrorKind::Conflict, format!("{key} changed meanwhile")))
+                Err(changed(&key))
             }
             Operation::PutRecord { key, value, private } => {
                 if value.len() > RECORD_BYTES_MAX {
@@ -86,6 +86,10 @@ impl<'a> Transaction<'a> {
                 self.set_record(key.clone(), Some(Record { key, version, owner, private, value }))
             }
             Operation::DeleteRecord(key) => self.set_record(key, None),
+            Operation::ExpectNoRecords(prefix) => match self.state.records.range(prefix.clone()..).next() {
+                Some((key, _)) if key.starts_with(&prefix) => Err(changed(&prefix)),
+                _ => Ok(()),
+            },
         }
     }
 
@@ -304,6 +308,10 @@ impl<'a> Transaction<'a> {
             }
         }
     }
+}
+
+fn changed(key: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("{key} changed meanwhile; try again"))
 }
 
 fn move_inode(root: &mut Inode, from: &Path, to: &Path) {

@@ -5,7 +5,7 @@ use std::io;
 use kerf_protocol::identity::{Identity, Role};
 use kerf_protocol::namenode::{Operation, Outcome, RequestId};
 use kerf_protocol::{Error, Path, Result};
-use openraft::alias::EntryOf;
+use openraft::type_config::alias::EntryOf;
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
 use openraft::{Entry, EntryPayload, StorageError};
 use tempfile::TempDir;

@@ -10,7 +10,7 @@ use std::sync::{Arc, mpsc};
 
 use kerf_protocol::stored::{self, Format};
 use kerf_protocol::{Error, Result};
-use openraft::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;

@@ -8,11 +8,11 @@ use kerf_protocol::identity::Credentials;
 use kerf_protocol::namenode::{Reply, Request};
 use kerf_protocol::rpc::Peer;
 use kerf_protocol::{Error, Result, wire};
-use openraft::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::de::DeserializeOwned;
@@ -28,10 +28,15 @@ enum Message {
     Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Bytes),
 }
 
+type Appended = Result<Option<LogIdOf<Types>>, StreamAppendError<Types>>;
+
 /// Answers another namenode's message.
 pub async fn answer(raft: &Raft, message: &[u8]) -> Result<Bytes> {
     let reply = match wire::decode(message)? {
-        Message::Append(request) => wire::encode(&raft.append_entries(request).await.map_err(stopped)?),
+        Message::Append(request) => {
+            let appended = raft.append_entries(request).await.map_err(stopped)?;
+            wire::encode::<Appended>(&appended.map_err(Into::into))
+        }
         Message::PreVote(request) => wire::encode(&raft.pre_vote(request).await.map_err(stopped)?),
         Message::Vote(request) => wire::encode(&raft.vote(request).await.map_err(stopped)?),
         Message::Snapshot(vote, meta, snapshot) => {
@@ -86,7 +91,7 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Answer<AppendResult<Types>> {
-        Ok(self.call(Message::Append(request)).await?)
+        Ok(self.call::<Appended>(Message::Append(request)).await?.map_err(Into::into))
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {

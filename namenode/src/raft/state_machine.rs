@@ -9,7 +9,7 @@ use futures::{Stream, TryStreamExt};
 use kerf_protocol::Result;
 use kerf_protocol::namenode::Outcome;
 use kerf_protocol::stored::{self, Format};
-use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
 use parking_lot::{Mutex, RwLock};

@@ -1,0 +1,61 @@
+//! Sends our scan and our writer to the executors, inside DataFusion's encoding of a plan.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use kerf_protocol::wire;
+use serde::{Deserialize, Serialize};
+
+use crate::environment::Environment;
+use crate::failure::carry;
+use crate::read::{Scan, Split};
+use crate::write::{FileShape, WriteExec};
+
+#[derive(Serialize, Deserialize)]
+enum Node {
+    Scan(Arc<Scan>, Vec<Vec<Split>>),
+    Write(Arc<FileShape>),
+    Other(Vec<u8>),
+}
+
+/// Leaves the nodes that are not ours to the codec that it holds.
+#[derive(Debug)]
+pub struct Codec<C>(pub C);
+
+impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
+    fn try_encode(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        out: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let node = if let Some((scan, partitions)) = Scan::of(&plan) {
+            Node::Scan(scan, partitions)
+        } else if let Some(writer) = plan.downcast_ref::<WriteExec>() {
+            Node::Write(writer.shape.clone())
+        } else {
+            let mut bytes = Vec::new();
+            self.0.try_encode(plan, &mut bytes, converter)?;
+            Node::Other(bytes)
+        };
+        out.extend(wire::encode(&node));
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match wire::decode(bytes).map_err(carry)? {
+            Node::Scan(scan, partitions) => Ok(scan.plan(partitions, Environment::of(context.session_config())?)),
+            Node::Write(shape) => Ok(Arc::new(WriteExec::new(inputs[0].clone(), shape))),
+            Node::Other(bytes) => self.0.try_decode(&bytes, inputs, context, converter),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Hive's words and strings.
+
+use datafusion::sql::sqlparser::dialect::Dialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use kerf_protocol::{Error, Result};
+
+const STATEMENT_BYTES_MAX: usize = 4 << 20;
+/// Bounds the depth of a syntax tree before it is built. Constants and commas add none.
+const WORDS_MAX: usize = 100_000;
+
+#[derive(Debug)]
+pub struct HiveQl;
+
+impl Dialect for HiveQl {
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '`'
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_ascii_alphabetic() || c == '_'
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        c.is_ascii_alphanumeric() || c == '_'
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        true
+    }
+
+    fn supports_bang_not_operator(&self) -> bool {
+        true
+    }
+}
+
+pub fn tokenize(statement: &str) -> Result<Vec<TokenWithSpan>> {
+    if statement.len() > STATEMENT_BYTES_MAX {
+        return Err(Error::invalid("a statement may have at most 4 MiB; put long lists in a table"));
+    }
+    let tokens = Tokenizer::new(&HiveQl, statement).with_unescape(false).tokenize_with_location();
+    let mut tokens = tokens.map_err(Error::invalid)?;
+    let mut words = 0;
+    for TokenWithSpan { token, .. } in &mut tokens {
+        match token {
+            Token::SingleQuotedString(raw) => *raw = unescape(raw, '\''),
+            Token::DoubleQuotedString(raw) => *token = Token::SingleQuotedString(unescape(raw, '"')),
+            Token::Whitespace(_) | Token::Number(..) | Token::Comma | Token::LParen | Token::RParen => {}
+            Token::Word(word) if word.quote_style.is_some() => word.value = word.value.to_lowercase(),
+            _ => words += 1,
+        }
+    }
+    if words > WORDS_MAX {
+        return Err(Error::invalid(format!("a statement may have at most {WORDS_MAX} words and operators")));
+    }
+    Ok(tokens)
+}
+
+fn unescape(raw: &str, quote: char) -> String {
+    let (mut units, mut rest) = (Vec::<u16>::new(), raw);
+    while let Some(next) = rest.chars().next() {
+        rest = &rest[next.len_utf8()..];
+        let code = |from, digits: usize, radix| {
+            let digits = rest.get(from..from + digits).filter(|digits| !digits.starts_with('+'));
+            u16::from_str_radix(digits?, radix).ok()
+        };
+        match (next, rest.chars().next()) {
+            // Two quotes end one string and start another, and Hive joins the two.
+            _ if next == quote => {}
+            ('\\', Some('u')) if let Some(unit) = code(1, 4, 16) => {
+                units.push(unit);
+                rest = &rest[5..];
+            }
+            ('\\', Some('0' | '1')) if let Some(unit) = code(0, 3, 8) => {
+                units.push(unit);
+                rest = &rest[3..];
+            }
+            // These keep their backslash, for LIKE.
+            ('\\', Some('%' | '_')) => units.push(b'\\'.into()),
+            ('\\', Some(escaped)) => {
+                rest = &rest[escaped.len_utf8()..];
+                let meaning = "0bnrtZ".find(escaped).map_or(escaped, |at| b"\0\x08\n\r\t\x1a"[at].into());
+                units.extend(&*meaning.encode_utf16(&mut [0; 2]));
+            }
+            _ => units.extend(&*next.encode_utf16(&mut [0; 2])),
+        }
+    }
+    String::from_utf16_lossy(&units)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_are_unescaped_as_hive_does() {
+        for (literal, want) in [
+            (r"'\t\001\u00e9\0'", "\t\u{1}é\0"),
+            (r"'\\?id=(\\d+)'", r"\?id=(\d+)"),
+            (r"'\d\.'", "d."),
+            (r"'100\%'", r"100\%"),
+            (r#""it\'s \"so\"""#, "it's \"so\""),
+            ("'a''b'", "ab"),
+            (r"'\ud83d\ude00手'", "😀手"),
+        ] {
+            assert_eq!(tokenize(literal).unwrap()[0].token, Token::SingleQuotedString(want.into()), "{literal}");
+        }
+    }
+}
