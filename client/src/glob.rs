@@ -15,7 +15,8 @@ impl Client {
         let mut matches = vec![self.status(&Path::root()).await?];
         for name in pattern.names() {
             let glob = GlobBuilder::new(name).backslash_escape(true).empty_alternates(true).build();
-            let glob = glob.map_err(|error| Error::invalid(format!("`{pattern}': {}", error.kind())))?;
+            let glob =
+                glob.map_err(|error| Error::invalid(format!("`{pattern}': {}", error.kind())))?;
             let matcher = glob.compile_matcher();
             for parent in std::mem::take(&mut matches).iter().filter(|found| found.is_directory) {
                 if is_pattern(name) {

@@ -41,7 +41,8 @@ impl Lease {
     /// The data files at or below `path` as they are now, readable for as long as the lease lasts.
     pub async fn pin(&self, path: &Path) -> Result<Vec<File>> {
         self.client.transact(vec![Operation::Pin { lease: self.id, path: path.clone() }]).await?;
-        let latest = self.client.pinned(self.id).await?.into_iter().rfind(|input| input.path == *path);
+        let latest =
+            self.client.pinned(self.id).await?.into_iter().rfind(|input| input.path == *path);
         latest.and_then(|input| input.files).ok_or_else(|| Error::no_such_path(path))
     }
 

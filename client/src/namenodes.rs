@@ -63,7 +63,11 @@ impl Namenodes {
         self.call(&Request::Read { acting_for, query }).await
     }
 
-    pub async fn write(&self, acting_for: Option<Identity>, operations: Vec<Operation>) -> Result<Outcome> {
+    pub async fn write(
+        &self,
+        acting_for: Option<Identity>,
+        operations: Vec<Operation>,
+    ) -> Result<Outcome> {
         let id = {
             let mut sequences = self.sequences.lock();
             let sequence = sequences.next;
@@ -117,7 +121,11 @@ impl Namenodes {
             asking.push(ask(index, RETRY_PAUSE));
         }
         let addresses: Vec<_> = self.peers.iter().map(|peer| peer.address().to_string()).collect();
-        let cause = refusal.map_or("no namenode answers; check that they run".into(), |e| e.message);
-        Err(Error::unavailable(format!("cannot reach the cluster at {}: {cause}", addresses.join(", "))))
+        let cause =
+            refusal.map_or("no namenode answers; check that they run".into(), |e| e.message);
+        Err(Error::unavailable(format!(
+            "cannot reach the cluster at {}: {cause}",
+            addresses.join(", ")
+        )))
     }
 }

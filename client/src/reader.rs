@@ -75,7 +75,8 @@ impl FileReader {
                 Some((node, _)) => *node,
                 None => {
                     let holder = self.choose_holder(&mut trouble_since).await;
-                    let holder = holder.map_err(|error| error.about(format!("`{}'", self.file.path)))?;
+                    let holder =
+                        holder.map_err(|error| error.about(format!("`{}'", self.file.path)))?;
                     if let Err(error) = self.open(holder).await {
                         self.failures.push((holder.node, error));
                     }
@@ -122,7 +123,9 @@ impl FileReader {
             }
             let hopeless = !self.failures.is_empty()
                 && self.failures.iter().all(|(_, error)| !error.is_transient());
-            if hopeless || trouble_since.get_or_insert_with(Instant::now).elapsed() > HOLDER_PATIENCE {
+            if hopeless
+                || trouble_since.get_or_insert_with(Instant::now).elapsed() > HOLDER_PATIENCE
+            {
                 let cause = match self.failures.pop() {
                     Some((node, error)) => error.about(format!("datanode {node}")),
                     None => Error::unavailable("no datanode that holds it is running"),
@@ -144,7 +147,8 @@ impl FileReader {
             }
             _ => {
                 let credentials = &self.client.credentials;
-                let mut stream = stream::connect(holder.address, Service::Blocks, credentials).await?;
+                let mut stream =
+                    stream::connect(holder.address, Service::Blocks, credentials).await?;
                 wire::send(&mut stream, &Request::Read { block, offset }).await?;
                 let reply = wire::receive::<Result<u64>>(&mut stream, MESSAGE_BYTES_MAX);
                 let first_offset = within(FRAME_PATIENCE, reply).await??;

@@ -26,10 +26,17 @@ pub trait JobListener {
 
 impl Client {
     /// Runs a job to its end. If this is dropped, a query is cancelled and a job that writes goes on.
-    pub async fn run_job(&self, mut id: JobId, work: &Work, listener: &mut impl JobListener) -> Result<Summary> {
+    pub async fn run_job(
+        &self,
+        mut id: JobId,
+        work: &Work,
+        listener: &mut impl JobListener,
+    ) -> Result<Summary> {
         let (mut rows_received, mut last_contact) = (0, Instant::now());
         let partly_delivered = || {
-            Error::unavailable("the coordinator failed with the result partly delivered; run the query again")
+            Error::unavailable(
+                "the coordinator failed with the result partly delivered; run the query again",
+            )
         };
         loop {
             let mut stream = self.request(&Request::Submit(id, work.clone()), last_contact).await?;
@@ -52,7 +59,9 @@ impl Client {
                         break partly_delivered();
                     }
                     Ok(Event::Report(_)) => return Err(Error::unexpected_reply()),
-                    Ok(Event::Failed(error)) if error.kind != ErrorKind::NotLeader => return Err(error),
+                    Ok(Event::Failed(error)) if error.kind != ErrorKind::NotLeader => {
+                        return Err(error);
+                    }
                     Ok(Event::Failed(error)) | Err(error) => break error,
                 }
                 last_contact = Instant::now();
@@ -91,7 +100,9 @@ impl Client {
         loop {
             match next_event(&mut self.request(&request, started).await?).await {
                 Ok(Event::Report(report)) => return Ok(*report),
-                Ok(Event::Failed(error)) if error.kind != ErrorKind::NotLeader => return Err(error),
+                Ok(Event::Failed(error)) if error.kind != ErrorKind::NotLeader => {
+                    return Err(error);
+                }
                 Ok(Event::Failed(lost)) | Err(lost) => pause_or_give_up(started, lost).await?,
                 Ok(_) => return Err(Error::unexpected_reply()),
             }
@@ -102,7 +113,8 @@ impl Client {
         loop {
             let coordinator = self.coordinator().await?;
             let sent = async {
-                let (holder, _) = coordinator.ok_or_else(|| Error::unavailable("none has started"))?;
+                let (holder, _) =
+                    coordinator.ok_or_else(|| Error::unavailable("none has started"))?;
                 let address = holder.location.address;
                 let mut stream = stream::connect(address, Service::Jobs, &self.credentials).await?;
                 wire::send(&mut stream, request).await.map(|()| stream)

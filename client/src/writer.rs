@@ -72,7 +72,8 @@ impl Client {
             let block = current.get_or_insert_with(|| {
                 let (sender, frames) = mpsc::unbounded_channel();
                 let (writer, start) = (writer.clone(), total_bytes);
-                writing.spawn(async move { writer.write(frames).await.map(|block| (start, block)) });
+                writing
+                    .spawn(async move { writer.write(frames).await.map(|block| (start, block)) });
                 sender
             });
             let permit = memory.clone().acquire_many_owned(bytes.len() as u32).await;
@@ -152,7 +153,8 @@ impl BlockWriter {
                 Err(error) => return Err(error),
             };
             if trouble_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                let fault = last_fault.map(|fault| fault.error.about(format!("datanode {}", fault.node)));
+                let fault =
+                    last_fault.map(|fault| fault.error.about(format!("datanode {}", fault.node)));
                 return Err(fault.filter(|fault| !fault.is_transient()).unwrap_or(error));
             }
         }
@@ -173,12 +175,14 @@ impl BlockWriter {
         let place = Query::Place { replication: self.replication, near, avoid };
         let targets = self.client.locations(place).await?;
         let allocation = self.client.transact(vec![Operation::AllocateBlock(self.lease)]).await?;
-        let (Some(&id), Some((&head, downstream))) = (allocation.allocated.first(), targets.split_first())
+        let (Some(&id), Some((&head, downstream))) =
+            (allocation.allocated.first(), targets.split_first())
         else {
             return Err(Error::unexpected_reply());
         };
         let transfer = async {
-            let mut pipeline = Pipeline::open(id, head, downstream, &self.client.credentials).await?;
+            let mut pipeline =
+                Pipeline::open(id, head, downstream, &self.client.credentials).await?;
             for sent in 0.. {
                 if sent == held.len() {
                     let Some(frame) = rest.recv().await else { break };

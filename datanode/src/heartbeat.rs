@@ -57,7 +57,12 @@ async fn beat(
     let store = store.clone();
     let heartbeat = spawn_blocking(move || -> Result<_> {
         let (full, free_bytes) = (fresh.is_none(), store.free_bytes()?);
-        Ok(Heartbeat { datanode, free_bytes, full, stored: fresh.map_or_else(|| store.list(), Ok)? })
+        Ok(Heartbeat {
+            datanode,
+            free_bytes,
+            full,
+            stored: fresh.map_or_else(|| store.list(), Ok)?,
+        })
     });
     match namenode.call(&Request::Heartbeat(heartbeat.await??)).await? {
         Reply::Orders(orders) => Ok(orders),

@@ -20,7 +20,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(directory: &Path) -> Result<Self> {
-        let (replicas, incoming) = (crate::replica_directory(directory), directory.join("incoming"));
+        let (replicas, incoming) =
+            (crate::replica_directory(directory), directory.join("incoming"));
         if incoming.exists() {
             std::fs::remove_dir_all(&incoming)?;
         }
@@ -65,7 +66,9 @@ impl Store {
         let file = File::create_new(&path)?;
         let mut draft = Draft { store: self, block, path, file, plain_bytes: 0 };
         if replica::path(&self.replicas, block).exists() {
-            return Err(Error::invalid(format!("block {block} is stored already, and cannot change")));
+            return Err(Error::invalid(format!(
+                "block {block} is stored already, and cannot change"
+            )));
         }
         draft.file.write_all(&replica::header(block))?;
         Ok(draft)

@@ -49,7 +49,9 @@ impl Server {
         let store = self.store.clone();
         let storing = spawn_blocking(move || store_frames(&store, block, frames));
         let mut next = match downstream.split_first() {
-            Some((head, rest)) => Pipeline::open(block, *head, rest, &self.credentials).await.map(Some),
+            Some((head, rest)) => {
+                Pipeline::open(block, *head, rest, &self.credentials).await.map(Some)
+            }
             None => Ok(None),
         };
         // After a fault the frames are still read to their end, so that the sender gets the
@@ -101,7 +103,11 @@ impl Server {
 }
 
 /// Stores frames until a `None` says that the block is whole.
-fn store_frames(store: &Store, block: BlockId, mut frames: mpsc::Receiver<Option<Bytes>>) -> Result<()> {
+fn store_frames(
+    store: &Store,
+    block: BlockId,
+    mut frames: mpsc::Receiver<Option<Bytes>>,
+) -> Result<()> {
     let mut draft = store.create(block)?;
     while let Some(frame) = frames.blocking_recv() {
         match frame {

@@ -51,7 +51,8 @@ impl Datanodes {
             }
             self.known.insert(node, Known { datanode, heard: now, free_bytes, to_delete: vec![] });
         }
-        let Some(known) = self.known.get_mut(&node).filter(|known| known.datanode == datanode) else {
+        let Some(known) = self.known.get_mut(&node).filter(|known| known.datanode == datanode)
+        else {
             return Ok(Orders { report_fully: true, delete: Vec::new() });
         };
         (known.heard, known.free_bytes) = (now, free_bytes);
@@ -82,7 +83,8 @@ impl Datanodes {
 
     pub fn locate(&self, block: BlockId, now: Instant) -> Vec<Location> {
         let holders = self.holders.get(&block).into_iter().flatten();
-        let live = holders.filter_map(|node| self.known.get(node)).filter(|known| known.is_live(now));
+        let live =
+            holders.filter_map(|node| self.known.get(node)).filter(|known| known.is_live(now));
         live.map(|known| known.datanode.location).collect()
     }
 
@@ -94,14 +96,20 @@ impl Datanodes {
         avoid: &[NodeId],
         now: Instant,
     ) -> Result<Vec<Location>> {
-        let usable = |known: &&Known| known.is_live(now) && !avoid.contains(&known.datanode.location.node);
-        let (mut roomy, full): (Vec<&Known>, Vec<&Known>) =
-            self.known.values().filter(usable).partition(|known| known.free_bytes >= FREE_BYTES_MIN);
+        let usable =
+            |known: &&Known| known.is_live(now) && !avoid.contains(&known.datanode.location.node);
+        let (mut roomy, full): (Vec<&Known>, Vec<&Known>) = self
+            .known
+            .values()
+            .filter(usable)
+            .partition(|known| known.free_bytes >= FREE_BYTES_MIN);
         let needed = wanted.clamp(1, 2);
         if roomy.len() < needed {
             let (kind, cause) = match full.len() {
                 0 => (ErrorKind::Undersized, "start the others".to_owned()),
-                count => (ErrorKind::Io, format!("the disks of {count} more are full; free some space")),
+                count => {
+                    (ErrorKind::Io, format!("the disks of {count} more are full; free some space"))
+                }
             };
             let usable = roomy.len();
             let message = format!("a write needs {needed} datanode(s) and has {usable}: {cause}");
@@ -125,8 +133,13 @@ mod tests {
     /// Block 1 is freed, and block 2 is live.
     fn namespace() -> Namespace {
         let (old, new) = (LeaseId(1), LeaseId(2));
-        let operations =
-            vec![OpenLease(old), AllocateBlock(old), ReleaseLease(old), OpenLease(new), AllocateBlock(new)];
+        let operations = vec![
+            OpenLease(old),
+            AllocateBlock(old),
+            ReleaseLease(old),
+            OpenLease(new),
+            AllocateBlock(new),
+        ];
         let caller = Caller { user: Identity::new("ops", Role::Admin), via_node: false };
         let mut state = Namespace::default();
         state.apply(Command { caller, id: None, now_ms: 0, operations }, &mut Vec::new()).unwrap();
@@ -136,7 +149,12 @@ mod tests {
     fn beat(node: u32, full: bool, stored: &[u64]) -> Heartbeat {
         let location = Location { node: NodeId(node), address: ([127, 0, 0, 1], 1).into() };
         let stored = stored.iter().copied().map(BlockId).collect();
-        Heartbeat { datanode: Datanode { location, incarnation: 1 }, free_bytes: 1 << 40, full, stored }
+        Heartbeat {
+            datanode: Datanode { location, incarnation: 1 },
+            free_bytes: 1 << 40,
+            full,
+            stored,
+        }
     }
 
     #[test]

@@ -32,13 +32,21 @@ pub struct Config {
 
 /// Serves until Raft stops, which a failed disk causes.
 pub async fn run(config: Config) -> Result<()> {
-    let Config { id, namenodes, datanodes, directory, snapshot_every_entries, credentials } = config;
-    let address = namenodes.get(id).ok_or_else(|| Error::invalid("no address for this namenode"))?;
+    let Config { id, namenodes, datanodes, directory, snapshot_every_entries, credentials } =
+        config;
+    let address =
+        namenodes.get(id).ok_or_else(|| Error::invalid("no address for this namenode"))?;
     let server = rpc::Server::bind(*address, &credentials)?;
     stored::create_directory(&directory)?;
     let shared = Arc::<Shared>::default();
-    let raft =
-        raft::start(id, &namenodes, &directory, snapshot_every_entries, &credentials, shared.clone());
+    let raft = raft::start(
+        id,
+        &namenodes,
+        &directory,
+        snapshot_every_entries,
+        &credentials,
+        shared.clone(),
+    );
     let namenode = Arc::new(Namenode {
         id,
         datanodes,
@@ -96,7 +104,9 @@ impl Namenode {
             Request::Raft(message) if via_node => {
                 Ok(Reply::Raft(raft::answer(&self.raft, &message).await?))
             }
-            Request::Heartbeat(_) | Request::Raft(_) => Err(Error::denied("only nodes may send that")),
+            Request::Heartbeat(_) | Request::Raft(_) => {
+                Err(Error::denied("only nodes may send that"))
+            }
         }
     }
 
@@ -116,7 +126,8 @@ impl Namenode {
         let datanodes = || self.shared.datanodes.lock();
         let locate = |path: &Path, blocks: &[Block]| {
             let datanodes = datanodes();
-            let located = |&block: &Block| LocatedBlock { block, holders: datanodes.locate(block.id, now) };
+            let located =
+                |&block: &Block| LocatedBlock { block, holders: datanodes.locate(block.id, now) };
             File { path: path.clone(), blocks: blocks.iter().map(located).collect() }
         };
         Ok(match query {
@@ -139,7 +150,10 @@ impl Namenode {
                 Reply::Records(records.cloned().collect())
             }
             Query::Locate(block) if namespace.is_freed(block) => {
-                return Err(Error::new(ErrorKind::NotFound, "the file was deleted while it was read"));
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    "the file was deleted while it was read",
+                ));
             }
             Query::Locate(block) => Reply::Locations(datanodes().locate(block, now)),
             Query::Place { replication, near, avoid } => {

@@ -77,9 +77,22 @@ pub enum Key {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Work {
     /// One statement, with its variables already replaced.
-    Sql { statement: String, database: String },
-    Clean { inputs: Vec<Path>, output: Path, pattern: Pattern, field: Option<Field> },
-    Count { inputs: Vec<Path>, output: Option<Path>, key: Key, top: Option<u64> },
+    Sql {
+        statement: String,
+        database: String,
+    },
+    Clean {
+        inputs: Vec<Path>,
+        output: Path,
+        pattern: Pattern,
+        field: Option<Field>,
+    },
+    Count {
+        inputs: Vec<Path>,
+        output: Option<Path>,
+        key: Key,
+        top: Option<u64>,
+    },
 }
 
 impl fmt::Display for Work {
@@ -107,10 +120,16 @@ pub enum Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
-    Progress { scanned_bytes: u64, input_bytes: u64 },
+    Progress {
+        scanned_bytes: u64,
+        input_bytes: u64,
+    },
     Columns(Vec<String>),
     /// Whole rows as Hive prints them: tabs between cells, and `NULL`.
-    Rows { text: Bytes, count: u64 },
+    Rows {
+        text: Bytes,
+        count: u64,
+    },
     Finished(Summary),
     Report(Box<Report>),
     Failed(Error),

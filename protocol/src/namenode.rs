@@ -18,9 +18,16 @@ pub const LEASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Linearizable. Only a node may act for another user.
-    Read { acting_for: Option<Identity>, query: Query },
+    Read {
+        acting_for: Option<Identity>,
+        query: Query,
+    },
     /// All of the operations, in order, or none.
-    Write { acting_for: Option<Identity>, id: RequestId, operations: Vec<Operation> },
+    Write {
+        acting_for: Option<Identity>,
+        id: RequestId,
+        operations: Vec<Operation>,
+    },
     /// Any namenode answers this; only the leader answers the two above.
     Heartbeat(Heartbeat),
     Raft(Bytes),
@@ -54,7 +61,10 @@ pub struct RequestId {
 pub enum Query {
     Status(Path),
     /// One page of a directory's entries, by name.
-    List { directory: Path, after: Option<String> },
+    List {
+        directory: Path,
+        after: Option<String>,
+    },
     Open(Path),
     /// What a lease has pinned, in the order of pinning.
     Pinned(LeaseId),
@@ -63,7 +73,11 @@ pub enum Query {
     /// The live holders of a block.
     Locate(BlockId),
     /// Datanodes for a new block, with `near` first if it is among them.
-    Place { replication: u8, near: Option<NodeId>, avoid: Vec<NodeId> },
+    Place {
+        replication: u8,
+        near: Option<NodeId>,
+        avoid: Vec<NodeId>,
+    },
     Renew(LeaseId),
     Cluster,
 }
@@ -71,12 +85,27 @@ pub enum Query {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operation {
     /// With `parents`, makes those that are missing and accepts a directory that exists.
-    MakeDirectory { path: Path, parents: bool },
+    MakeDirectory {
+        path: Path,
+        parents: bool,
+    },
     /// Makes a file of blocks that were written under `lease`.
-    CreateFile { path: Path, lease: LeaseId, content: Content, overwrite: bool },
+    CreateFile {
+        path: Path,
+        lease: LeaseId,
+        content: Content,
+        overwrite: bool,
+    },
     /// Fails if `to` exists.
-    Rename { from: Path, to: Path },
-    Delete { path: Path, recursive: bool, missing_ok: bool },
+    Rename {
+        from: Path,
+        to: Path,
+    },
+    Delete {
+        path: Path,
+        recursive: bool,
+        missing_ok: bool,
+    },
     /// Deletes all that a directory holds.
     Clear(Path),
     /// Opens a lease, unless the caller has it open already.
@@ -85,12 +114,22 @@ pub enum Operation {
     AllocateBlock(LeaseId),
     /// Notes the data files at or below `path`, and keeps their blocks as long as the lease.
     /// Names below `path` that start with `.` or `_` are not data.
-    Pin { lease: LeaseId, path: Path },
+    Pin {
+        lease: LeaseId,
+        path: Path,
+    },
     ReleaseLease(LeaseId),
     /// Fails as a conflict unless the record has this version; `None` expects no record.
-    ExpectRecord { key: String, version: Option<u64> },
+    ExpectRecord {
+        key: String,
+        version: Option<u64>,
+    },
     /// Only nodes write records. A private one is hidden from users other than its owner.
-    PutRecord { key: String, value: Bytes, private: bool },
+    PutRecord {
+        key: String,
+        value: Bytes,
+        private: bool,
+    },
     DeleteRecord(String),
     /// Fails as a conflict if any record's key starts with this.
     ExpectNoRecords(String),

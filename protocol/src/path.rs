@@ -131,7 +131,8 @@ mod tests {
 
     #[test]
     fn refuses_other_file_systems_and_what_is_past_the_limits() {
-        for text in ["", "s3://b/k", "file:/x", "hdfs://old/x", &"x".repeat(256), &"/x".repeat(257)] {
+        for text in ["", "s3://b/k", "file:/x", "hdfs://old/x", &"x".repeat(256), &"/x".repeat(257)]
+        {
             assert!(Path::root().resolve(text).is_err(), "{text}");
         }
     }

@@ -129,10 +129,11 @@ impl Server {
                 while let Ok((mut send, mut receive)) = connection.accept_bi().await {
                     let (answer, caller) = (answer.clone(), caller.clone());
                     tokio::spawn(async move {
-                        let reply = match wire::receive(&mut receive, caller.message_bytes_max()).await {
-                            Ok(request) => answer(caller, request).await,
-                            Err(error) => Err(error),
-                        };
+                        let reply =
+                            match wire::receive(&mut receive, caller.message_bytes_max()).await {
+                                Ok(request) => answer(caller, request).await,
+                                Err(error) => Err(error),
+                            };
                         // A caller that has left needs no reply.
                         let _ = wire::send(&mut send, &reply).await;
                     });

@@ -51,14 +51,19 @@ async fn call(address: SocketAddr, credentials: &Credentials) -> Result<Identity
     rpc::Peer::new(address, credentials)?.call(&()).await
 }
 
-async fn open(address: SocketAddr, service: Service, credentials: &Credentials) -> Result<Identity> {
+async fn open(
+    address: SocketAddr,
+    service: Service,
+    credentials: &Credentials,
+) -> Result<Identity> {
     wire::receive(&mut stream::connect(address, service, credentials).await?, 1000).await
 }
 
 #[tokio::test]
 async fn calls_need_this_clusters_certificates_at_both_ends() {
     let authority = Authority::generate().unwrap();
-    let (node, user) = (issue(&authority, "node", Role::Node), issue(&authority, "etl", Role::User));
+    let (node, user) =
+        (issue(&authority, "node", Role::Node), issue(&authority, "etl", Role::User));
     let address = serve_calls(&node);
     assert_eq!(call(address, &user).await.unwrap(), Identity::new("etl", Role::User));
     assert_eq!(call(address, &impostor(&node)).await.unwrap_err().kind, ErrorKind::Denied);
@@ -71,7 +76,8 @@ async fn calls_need_this_clusters_certificates_at_both_ends() {
 #[tokio::test]
 async fn streams_admit_users_to_blocks_and_jobs_only() {
     let authority = Authority::generate().unwrap();
-    let (node, admin) = (issue(&authority, "node", Role::Node), issue(&authority, "ops", Role::Admin));
+    let (node, admin) =
+        (issue(&authority, "node", Role::Node), issue(&authority, "ops", Role::Admin));
     let address = serve_streams(&node).await;
     for (service, for_users) in [
         (Service::Blocks, true),
@@ -90,9 +96,11 @@ async fn a_stream_without_a_certificate_is_refused() {
     let node = issue(&Authority::generate().unwrap(), "node", Role::Node);
     let address = serve_streams(&node).await;
     let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(node.pem().as_bytes()).flatten());
+    roots
+        .add_parsable_certificates(CertificateDer::pem_slice_iter(node.pem().as_bytes()).flatten());
     #[expect(deprecated, reason = "it picks the one provider that is built")]
-    let mut config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let mut config =
+        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"kerf-blocks/1".to_vec()];
     let socket = tokio::net::TcpStream::connect(address).await.unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));

@@ -65,7 +65,9 @@ mod tests {
 
     #[test]
     fn floats() {
-        for (text, want) in [("1e3", 1000.0), (".5", 0.5), (" -2. ", -2.0), ("-Infinity", f64::NEG_INFINITY)] {
+        for (text, want) in
+            [("1e3", 1000.0), (".5", 0.5), (" -2. ", -2.0), ("-Infinity", f64::NEG_INFINITY)]
+        {
             assert_eq!(float(text.as_bytes()), Some((want, true)), "{text}");
         }
         for text in ["", "inf", "nan", "1,5", "abc"] {

@@ -49,7 +49,9 @@ impl ColumnType {
         fn numbers<T: ArrowPrimitiveType>(
             parse: impl Fn(&[u8]) -> Reading<T::Native> + Send + 'static,
         ) -> Box<dyn Builder> {
-            let wrap = |values: Vec<_>, nulls| Arc::new(PrimitiveArray::<T>::new(values.into(), nulls)) as _;
+            let wrap = |values: Vec<_>, nulls| {
+                Arc::new(PrimitiveArray::<T>::new(values.into(), nulls)) as _
+            };
             Box::new(Values { values: Vec::new(), nulls: NullBufferBuilder::new(0), parse, wrap })
         }
         match self {
@@ -156,9 +158,11 @@ impl Strings {
     /// Whether each value from number `first` on is UTF-8.
     fn are_utf8(&self, first: usize) -> bool {
         let added = &self.bytes[self.offsets[first] as usize..];
-        let inside_a_character = |at: &i32| self.bytes.get(*at as usize).is_some_and(|byte| byte & 0xc0 == 0x80);
+        let inside_a_character =
+            |at: &i32| self.bytes.get(*at as usize).is_some_and(|byte| byte & 0xc0 == 0x80);
         added.is_ascii()
-            || simdutf8::basic::from_utf8(added).is_ok() && !self.offsets[first..].iter().any(inside_a_character)
+            || simdutf8::basic::from_utf8(added).is_ok()
+                && !self.offsets[first..].iter().any(inside_a_character)
     }
 }
 
@@ -180,7 +184,9 @@ impl Builder for Strings {
         }
         self.bytes.truncate(self.offsets[first] as usize);
         for (&row, end) in cells.index.rows.iter().zip(&mut self.offsets[first + 1..]) {
-            let text = String::from_utf8_lossy(cells.get(row).filter(|cell| !cells.is_null(cell)).unwrap_or_default());
+            let text = String::from_utf8_lossy(
+                cells.get(row).filter(|cell| !cells.is_null(cell)).unwrap_or_default(),
+            );
             if matches!(text, std::borrow::Cow::Owned(_)) {
                 bad.push(row);
             }

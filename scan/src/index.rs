@@ -46,7 +46,8 @@ impl Index {
     #[inline]
     pub fn cell(&self, row: Row, field: usize) -> Option<Range<usize>> {
         let before = row.before as usize + field;
-        (before < row.last as usize).then(|| self.cuts[before] as usize..self.cuts[before + 1] as usize - 1)
+        (before < row.last as usize)
+            .then(|| self.cuts[before] as usize..self.cuts[before + 1] as usize - 1)
     }
 
     #[inline]
@@ -177,10 +178,13 @@ mod x86 {
         index.find_with(text, |stride| {
             let start = stride.as_ptr().cast::<__m256i>();
             // SAFETY: a stride has the twice 32 bytes that this loads, and they need no alignment.
-            let (low, high) = unsafe { (_mm256_loadu_si256(start), _mm256_loadu_si256(start.add(1))) };
+            let (low, high) =
+                unsafe { (_mm256_loadu_si256(start), _mm256_loadu_si256(start.add(1))) };
             let equal = |wanted: u8| {
                 let wanted = _mm256_set1_epi8(wanted as i8);
-                let half = |bytes| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, wanted)) as u32);
+                let half = |bytes| {
+                    u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, wanted)) as u32)
+                };
                 half(low) | (half(high) << 32)
             };
             Masks { delimiters: equal(delimiter), line_ends: equal(b'\n') | equal(b'\r') }
@@ -198,12 +202,15 @@ mod tests {
 
     /// Every implementation that this processor can run.
     fn finders() -> Vec<Finder> {
-        let portable: Finder = |index, text, delimiter| index.find_with(text, |bytes| portable_masks(bytes, delimiter));
+        let portable: Finder = |index, text, delimiter| {
+            index.find_with(text, |bytes| portable_masks(bytes, delimiter))
+        };
         let mut finders = vec![portable, Index::find];
         #[cfg(target_arch = "x86_64")]
         if x86::has_avx2() {
             // SAFETY: the processor has the features, as just checked.
-            finders.push(|index, text, delimiter| unsafe { x86::find_avx2(index, text, delimiter) });
+            finders
+                .push(|index, text, delimiter| unsafe { x86::find_avx2(index, text, delimiter) });
         }
         finders
     }
@@ -220,9 +227,11 @@ mod tests {
             };
             let text: Vec<u8> = (0..seed * 2).map(byte).collect();
             let is_end = |cut: &u32| b"\r\n".contains(&text[*cut as usize - 1]);
-            let cuts = (1..=text.len() as u32).filter(|cut| is_end(cut) || text[*cut as usize - 1] == delimiter);
+            let cuts = (1..=text.len() as u32)
+                .filter(|cut| is_end(cut) || text[*cut as usize - 1] == delimiter);
             let cuts: Vec<u32> = cuts.collect();
-            let ends: Vec<u32> = (1..).zip(&cuts).filter(|(_, cut)| is_end(cut)).map(|(at, _)| at).collect();
+            let ends: Vec<u32> =
+                (1..).zip(&cuts).filter(|(_, cut)| is_end(cut)).map(|(at, _)| at).collect();
             for find in finders() {
                 let mut index = Index::default();
                 assert_eq!(find(&mut index, &text, delimiter), ends.len(), "seed {seed}");

@@ -33,7 +33,11 @@ impl LineSplitter {
     }
 
     /// Passes on runs of whole lines, each ending in a line feed, with their offsets in the file.
-    pub fn feed(&mut self, piece: &[u8], mut take: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
+    pub fn feed(
+        &mut self,
+        piece: &[u8],
+        mut take: impl FnMut(&[u8], u64) -> Result<()>,
+    ) -> Result<()> {
         if self.done {
             return Ok(());
         }
@@ -45,7 +49,8 @@ impl LineSplitter {
         let piece = &piece[..last.unwrap_or(piece.len())];
         self.done = last.is_some();
 
-        let (Some(first_feed), Some(last_feed)) = (memchr(b'\n', piece), memrchr(b'\n', piece)) else {
+        let (Some(first_feed), Some(last_feed)) = (memchr(b'\n', piece), memrchr(b'\n', piece))
+        else {
             self.done = self.skipping && self.position >= self.end;
             return if self.skipping { Ok(()) } else { self.hold(piece, start) };
         };
@@ -85,7 +90,9 @@ impl LineSplitter {
         let mut line = &self.partial[..];
         if end == line.len() as u64 {
             if line.starts_with(b"\xFF\xFE") || line.starts_with(b"\xFE\xFF") {
-                return Err(Error::invalid("the file is UTF-16; convert it: iconv -f UTF-16 -t UTF-8"));
+                return Err(Error::invalid(
+                    "the file is UTF-16; convert it: iconv -f UTF-16 -t UTF-8",
+                ));
             }
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }

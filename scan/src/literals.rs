@@ -32,7 +32,9 @@ impl Literals {
             HirKind::Capture(group) => Self::of_hir(&group.sub),
             HirKind::Repetition(repetition) if repetition.min > 0 => Self::of_hir(&repetition.sub),
             HirKind::Concat(parts) => parts.iter().map(Self::of_hir).reduce(Self::both).flatten(),
-            HirKind::Alternation(choices) => choices.iter().map(Self::of_hir).reduce(Self::either).flatten(),
+            HirKind::Alternation(choices) => {
+                choices.iter().map(Self::of_hir).reduce(Self::either).flatten()
+            }
             _ => None,
         }
     }
@@ -78,7 +80,8 @@ mod tests {
         ] {
             assert_eq!(found(Literals::of_regex(regex)), want, "{regex}");
         }
-        for (like, want) in [("%?id=%", "?id="), ("a_bcd%ef", "bcd"), ("100\\%", "100"), ("%", "")] {
+        for (like, want) in [("%?id=%", "?id="), ("a_bcd%ef", "bcd"), ("100\\%", "100"), ("%", "")]
+        {
             assert_eq!(found(Literals::of_like(like)), want, "{like}");
         }
     }

@@ -81,7 +81,8 @@ impl Scanner {
         if columns.iter().all(|column| column.source == Source::Line) {
             layout.delimiter = b'\n';
         }
-        let fields = columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true));
+        let fields =
+            columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true));
         Self {
             searcher: literals.and_then(Literals::searcher),
             header_lines_left: if from_start { layout.header_lines } else { 0 },
@@ -91,7 +92,10 @@ impl Scanner {
                 file: file.to_owned(),
                 layout,
                 schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-                columns: columns.iter().map(|column| (column.clone(), column.kind.builder())).collect(),
+                columns: columns
+                    .iter()
+                    .map(|column| (column.clone(), column.kind.builder()))
+                    .collect(),
                 index: Index::default(),
                 rows: 0,
                 text_bytes: 0,
@@ -117,8 +121,10 @@ impl Scanner {
         self.origins.clear();
         let mut from = 0;
         while let Some(hit) = searcher.find_at(lines, from) {
-            let start = memrchr2(b'\n', b'\r', &lines[from..hit.start()]).map_or(from, |at| from + at + 1);
-            let end = memchr2(b'\n', b'\r', &lines[hit.end()..]).map_or(lines.len() - 1, |at| hit.end() + at);
+            let start =
+                memrchr2(b'\n', b'\r', &lines[from..hit.start()]).map_or(from, |at| from + at + 1);
+            let end = memchr2(b'\n', b'\r', &lines[hit.end()..])
+                .map_or(lines.len() - 1, |at| hit.end() + at);
             self.origins.push((self.survivors.len(), offset + start as u64));
             self.survivors.extend_from_slice(&lines[start..end]);
             self.survivors.push(b'\n');
@@ -163,7 +169,9 @@ impl Parser {
                 file: self.file.clone(),
                 offset: in_file + (start - here) as u64,
                 column: column.name.clone(),
-                text: cells.get(row).map(|cell| String::from_utf8_lossy(&cell[..cell.len().min(40)]).into()),
+                text: cells
+                    .get(row)
+                    .map(|cell| String::from_utf8_lossy(&cell[..cell.len().min(40)]).into()),
             };
             self.bad_cells.add(BadCells { count: self.bad_rows.len() as u64, first: Some(first) });
         }

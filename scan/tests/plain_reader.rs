@@ -6,14 +6,21 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int32Type;
 use kerf_protocol::Result;
 use kerf_scan::literals::Literals;
-use kerf_scan::{BadCells, Column, ColumnType, LINE_BYTES_MAX, Layout, LineSplitter, Scanner, Source};
+use kerf_scan::{
+    BadCells, Column, ColumnType, LINE_BYTES_MAX, Layout, LineSplitter, Scanner, Source,
+};
 use rand::prelude::*;
 
 /// The line, its first field as a number, and its third as text.
 type Row = (Vec<u8>, Option<i32>, Option<String>);
 
 fn layout(header_lines: u32) -> Layout {
-    Layout { delimiter: b'\t', null_marker: Some("\\N".into()), header_lines, skip_blank_lines: false }
+    Layout {
+        delimiter: b'\t',
+        null_marker: Some("\\N".into()),
+        header_lines,
+        skip_blank_lines: false,
+    }
 }
 
 fn rows_of(batch: &RecordBatch) -> Vec<Row> {
@@ -63,10 +70,17 @@ fn read_plainly(file: &[u8]) -> Vec<(Row, u64, u64)> {
         let line = file[at..].split(|byte| b"\r\n".contains(byte)).next().unwrap();
         let cells: Vec<&[u8]> = line.split(|byte| *byte == b'\t').collect();
         let number = String::from_utf8_lossy(cells[0]).parse().ok();
-        let text = cells.get(2).filter(|cell| **cell != b"\\N").map(|cell| String::from_utf8_lossy(cell).into());
+        let text = cells
+            .get(2)
+            .filter(|cell| **cell != b"\\N")
+            .map(|cell| String::from_utf8_lossy(cell).into());
         let bad_number = number.is_none() && !matches!(cells[0], b"" | b"\\N");
         let bad_text = cells.get(2).is_none_or(|cell| str::from_utf8(cell).is_err());
-        rows.push(((line.to_vec(), number, text), at as u64, u64::from(bad_number) + u64::from(bad_text)));
+        rows.push((
+            (line.to_vec(), number, text),
+            at as u64,
+            u64::from(bad_number) + u64::from(bad_text),
+        ));
         at += line.len();
         at += if file[at..].starts_with(b"\r\n") { 2 } else { 1 };
     }
@@ -76,8 +90,22 @@ fn read_plainly(file: &[u8]) -> Vec<(Row, u64, u64)> {
 fn random_file(rng: &mut StdRng) -> Vec<u8> {
     let long = [b'x'; 300];
     let pieces: [&[u8]; 16] = [
-        b"\t", b"\t", b"\t", b"\n", b"\n", b"\r\n", b"\r", b"7", b"-12", b"?id=", b"?i", b"\\N",
-        "手机".as_bytes(), b"\xe6\x89", b"\x8b", &long,
+        b"\t",
+        b"\t",
+        b"\t",
+        b"\n",
+        b"\n",
+        b"\r\n",
+        b"\r",
+        b"7",
+        b"-12",
+        b"?id=",
+        b"?i",
+        b"\\N",
+        "手机".as_bytes(),
+        b"\xe6\x89",
+        b"\x8b",
+        &long,
     ];
     let mut file = if rng.random_bool(0.2) { b"\xEF\xBB\xBF".to_vec() } else { Vec::new() };
     (0..rng.random_range(0..200)).for_each(|_| file.extend(*pieces.choose(rng).unwrap()));
@@ -90,7 +118,8 @@ fn every_line_is_read_exactly_once_however_the_file_is_cut() {
         let mut rng = StdRng::seed_from_u64(seed);
         let file = random_file(&mut rng);
         let needles = *[&[][..], &["?id="], &["?id=", "手"]].choose(&mut rng).unwrap();
-        let literals = needles.iter().map(|needle| Literals::exact(needle)).reduce(Literals::either).flatten();
+        let literals =
+            needles.iter().map(|needle| Literals::exact(needle)).reduce(Literals::either).flatten();
         let mut cuts = vec![0, file.len()];
         cuts.extend((0..rng.random_range(0..30)).map(|_| rng.random_range(0..=file.len())));
         cuts.sort();
@@ -99,14 +128,19 @@ fn every_line_is_read_exactly_once_however_the_file_is_cut() {
         let (mut rows, mut bad) = (Vec::new(), BadCells::default());
         for range in cuts.windows(2) {
             let frame_bytes = || rng.random_range(1..=frame_bytes_max);
-            let found = scan(&file, range[0]..range[1], layout(0), literals.as_ref(), frame_bytes).unwrap();
+            let found =
+                scan(&file, range[0]..range[1], layout(0), literals.as_ref(), frame_bytes).unwrap();
             rows.extend(found.0);
             bad.add(found.1);
         }
 
         let mut want = read_plainly(&file);
-        let holds = |line: &[u8], needle: &str| line.windows(needle.len()).any(|at| at == needle.as_bytes());
-        want.retain(|(row, ..)| needles.is_empty() || needles.iter().any(|needle| holds(&row.0, needle)));
+        let holds = |line: &[u8], needle: &str| {
+            line.windows(needle.len()).any(|at| at == needle.as_bytes())
+        };
+        want.retain(|(row, ..)| {
+            needles.is_empty() || needles.iter().any(|needle| holds(&row.0, needle))
+        });
         assert_eq!(bad.count, want.iter().map(|(.., bad)| bad).sum::<u64>(), "seed {seed}");
         let first_bad = want.iter().find(|(.., bad)| *bad > 0).map(|(_, offset, _)| *offset);
         assert_eq!(bad.first.map(|cell| cell.offset), first_bad, "seed {seed}");

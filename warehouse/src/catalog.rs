@@ -19,8 +19,20 @@ pub const DATABASES: &str = "database/";
 
 /// What Hive escapes in the name of a partition's directory.
 const ESCAPED: &AsciiSet = &CONTROLS
-    .add(b'"').add(b'#').add(b'%').add(b'\'').add(b'*').add(b'/').add(b':').add(b'=')
-    .add(b'?').add(b'\\').add(b'{').add(b'[').add(b']').add(b'^');
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'\'')
+    .add(b'*')
+    .add(b'/')
+    .add(b':')
+    .add(b'=')
+    .add(b'?')
+    .add(b'\\')
+    .add(b'{')
+    .add(b'[')
+    .add(b']')
+    .add(b'^');
 
 pub trait Entry: Serialize + DeserializeOwned {
     const FORMAT: Format;
@@ -141,15 +153,23 @@ impl<'a> Catalog<'a> {
 
     /// The entries under a prefix, each with the rest of its key.
     pub fn list<T: Entry>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
-        let under = self.0.range(prefix..).map_while(|(key, record)| Some((key.strip_prefix(prefix)?, record)));
+        let under = self
+            .0
+            .range(prefix..)
+            .map_while(|(key, record)| Some((key.strip_prefix(prefix)?, record)));
         under
-            .map(|(rest, record)| Ok((rest.trim_end_matches('/').to_owned(), T::FORMAT.decode(&record.value)?)))
+            .map(|(rest, record)| {
+                Ok((rest.trim_end_matches('/').to_owned(), T::FORMAT.decode(&record.value)?))
+            })
             .collect()
     }
 
     /// Makes a transaction fail unless the record is still as it is here, or still missing.
     pub fn expect(&self, key: &str) -> Operation {
-        Operation::ExpectRecord { key: key.to_owned(), version: self.0.get(key).map(|record| record.version) }
+        Operation::ExpectRecord {
+            key: key.to_owned(),
+            version: self.0.get(key).map(|record| record.version),
+        }
     }
 
     pub fn find_database(&self, name: &str) -> Result<Option<Database>> {

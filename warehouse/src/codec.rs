@@ -53,7 +53,9 @@ impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match wire::decode(bytes).map_err(carry)? {
-            Node::Scan(scan, partitions) => Ok(scan.plan(partitions, Environment::of(context.session_config())?)),
+            Node::Scan(scan, partitions) => {
+                Ok(scan.plan(partitions, Environment::of(context.session_config())?))
+            }
             Node::Write(shape) => Ok(Arc::new(WriteExec::new(inputs[0].clone(), shape))),
             Node::Other(bytes) => self.0.try_decode(&bytes, inputs, context, converter),
         }

@@ -27,7 +27,9 @@ impl Environment {
     }
 
     pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
-        config.get_extension().ok_or_else(|| internal_datafusion_err!("the plan has no environment"))
+        config
+            .get_extension()
+            .ok_or_else(|| internal_datafusion_err!("the plan has no environment"))
     }
 }
 
@@ -64,7 +66,10 @@ impl Tally {
             )
         });
         let unwritten = self.misfit_example.as_ref().map(|example| {
-            format!("{} value(s) changed to fit their column's type; for one, {example}", self.misfits)
+            format!(
+                "{} value(s) changed to fit their column's type; for one, {example}",
+                self.misfits
+            )
         });
         unread.into_iter().chain(unwritten).collect()
     }

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
-    UInt64Type,
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, UInt64Type,
 };
 use kerf_protocol::{Error, Result};
 
@@ -16,9 +16,13 @@ pub(crate) type Speller<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 pub(crate) fn speller(array: &dyn Array) -> Result<Speller<'_>> {
     fn integers<T: ArrowPrimitiveType<Native: itoa::Integer>>(array: &dyn Array) -> Speller<'_> {
         let values = array.as_primitive::<T>();
-        Box::new(|row, out| out.extend_from_slice(itoa::Buffer::new().format(values.value(row)).as_bytes()))
+        Box::new(|row, out| {
+            out.extend_from_slice(itoa::Buffer::new().format(values.value(row)).as_bytes())
+        })
     }
-    fn floats<T: ArrowPrimitiveType<Native: Into<f64> + LowerExp>>(array: &dyn Array) -> Speller<'_> {
+    fn floats<T: ArrowPrimitiveType<Native: Into<f64> + LowerExp>>(
+        array: &dyn Array,
+    ) -> Speller<'_> {
         let values = array.as_primitive::<T>();
         Box::new(|row, out| spell_float(values.value(row), out))
     }
@@ -36,7 +40,9 @@ pub(crate) fn speller(array: &dyn Array) -> Result<Speller<'_>> {
             let values = array.as_binary::<i32>();
             bytes(|row| values.value(row))
         }
-        DataType::Boolean => bytes(|row| if array.as_boolean().value(row) { b"true" } else { b"false" }),
+        DataType::Boolean => {
+            bytes(|row| if array.as_boolean().value(row) { b"true" } else { b"false" })
+        }
         DataType::Int8 => integers::<Int8Type>(array),
         DataType::Int16 => integers::<Int16Type>(array),
         DataType::Int32 => integers::<Int32Type>(array),

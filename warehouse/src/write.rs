@@ -15,7 +15,8 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties,
 };
 use futures::{StreamExt, stream};
 use kerf_client::WriteOptions;
@@ -110,7 +111,11 @@ impl ExecutionPlan for WriteExec {
         Ok(Arc::new(Self::new(children[0].clone(), self.shape.clone())))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<SendableRecordBatchStream> {
         let environment = Environment::of(context.session_config())?;
         let (shape, schema) = (self.shape.clone(), self.schema());
         let input = self.input.execute(partition, context)?;
@@ -135,15 +140,26 @@ impl FileShape {
         let mut input_failure = None;
         let text = input.map(|batch| {
             let batch = batch.map_err(|error| explain(input_failure.insert(error)))?;
-            let is_first = rows.fetch_add(batch.num_rows() as u64, Relaxed) == 0 && batch.num_rows() > 0;
+            let is_first =
+                rows.fetch_add(batch.num_rows() as u64, Relaxed) == 0 && batch.num_rows() > 0;
             self.spell(&batch, is_first, environment)
         });
-        let content = environment.client.write_blocks(environment.lease, text, WriteOptions::default()).await;
+        let content =
+            environment.client.write_blocks(environment.lease, text, WriteOptions::default()).await;
         let content = content.map_err(|error| input_failure.unwrap_or_else(|| carry(error)))?;
-        Ok(Written { partition: environment.first_partition + partition, rows: rows.into_inner(), content })
+        Ok(Written {
+            partition: environment.first_partition + partition,
+            rows: rows.into_inner(),
+            content,
+        })
     }
 
-    fn spell(&self, batch: &RecordBatch, with_header: bool, environment: &Environment) -> Result<Bytes> {
+    fn spell(
+        &self,
+        batch: &RecordBatch,
+        with_header: bool,
+        environment: &Environment,
+    ) -> Result<Bytes> {
         let Layout { delimiter, null_marker, header_lines, .. } = &self.layout;
         let mut out = Vec::with_capacity(batch.get_array_memory_size().min(16 << 20));
         // Readers skip these lines, so they must not be data.
@@ -153,33 +169,59 @@ impl FileShape {
             out.push(b'\n');
         }
         let fitted = self.columns.iter().zip(batch.columns());
-        let fitted = fitted.map(|((name, kind), values)| Ok((name, fit(values, name, *kind, environment)?)));
-        let fitted = RecordBatch::try_from_iter(fitted.collect::<Result<Vec<_>>>()?).map_err(Error::invalid)?;
+        let fitted =
+            fitted.map(|((name, kind), values)| Ok((name, fit(values, name, *kind, environment)?)));
+        let fitted = RecordBatch::try_from_iter(fitted.collect::<Result<Vec<_>>>()?)
+            .map_err(Error::invalid)?;
 
         let null_marker = null_marker.as_deref().map(str::as_bytes);
         let forbidden = if self.delimited { *delimiter } else { b'\n' };
-        spell_rows(&fitted, *delimiter, null_marker.unwrap_or_default(), &mut out, |column, value| {
-            let fault = match memchr::memchr3(b'\n', b'\r', forbidden, value).map(|at| value[at]) {
-                Some(b'\n' | b'\r') => "holds a line end, which would split its row; remove it in the query",
-                Some(_) => "holds the delimiter, which would shift its row; choose another with FIELDS TERMINATED BY",
-                None if Some(value) == null_marker => "would read back as NULL; choose another marker with NULL DEFINED AS",
-                None => return Ok(()),
-            };
-            let start = String::from_utf8_lossy(&value[..value.len().min(60)]);
-            Err(Error::invalid(format!("the value {start:?} of column {} {fault}", self.columns[column].0)))
-        })?;
+        spell_rows(
+            &fitted,
+            *delimiter,
+            null_marker.unwrap_or_default(),
+            &mut out,
+            |column, value| {
+                let fault = match memchr::memchr3(b'\n', b'\r', forbidden, value)
+                    .map(|at| value[at])
+                {
+                    Some(b'\n' | b'\r') => {
+                        "holds a line end, which would split its row; remove it in the query"
+                    }
+                    Some(_) => {
+                        "holds the delimiter, which would shift its row; choose another with FIELDS TERMINATED BY"
+                    }
+                    None if Some(value) == null_marker => {
+                        "would read back as NULL; choose another marker with NULL DEFINED AS"
+                    }
+                    None => return Ok(()),
+                };
+                let start = String::from_utf8_lossy(&value[..value.len().min(60)]);
+                Err(Error::invalid(format!(
+                    "the value {start:?} of column {} {fault}",
+                    self.columns[column].0
+                )))
+            },
+        )?;
         Ok(out.into())
     }
 }
 
 /// Converts values to their column's type as Hive does, and counts those that lose by it.
-fn fit(values: &ArrayRef, name: &str, kind: ColumnType, environment: &Environment) -> Result<ArrayRef> {
+fn fit(
+    values: &ArrayRef,
+    name: &str,
+    kind: ColumnType,
+    environment: &Environment,
+) -> Result<ArrayRef> {
     let fitted = convert(values, kind)?;
     if values.data_type() == fitted.data_type() || kind == ColumnType::String {
         return Ok(fitted);
     }
-    let (before, after) = (convert(values, ColumnType::Double)?, convert(&fitted, ColumnType::Double)?);
-    let (before, after) = (before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
+    let (before, after) =
+        (convert(values, ColumnType::Double)?, convert(&fitted, ColumnType::Double)?);
+    let (before, after) =
+        (before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
     let present = values.logical_nulls();
     let is_integer = fitted.data_type().is_integer();
     let mut misfits = (0..values.len()).filter(|&row| {
@@ -192,7 +234,9 @@ fn fit(values: &ArrayRef, name: &str, kind: ColumnType, environment: &Environmen
         value.truncate(60);
         let mut tally = environment.tally.lock();
         tally.misfits += 1 + misfits.count() as u64;
-        tally.misfit_example.get_or_insert(format!("{:?} for {name}", String::from_utf8_lossy(&value)));
+        tally
+            .misfit_example
+            .get_or_insert(format!("{:?} for {name}", String::from_utf8_lossy(&value)));
     }
     Ok(fitted)
 }

@@ -40,7 +40,12 @@ struct Story {
 }
 
 impl Story {
-    fn send(&mut self, caller: Caller, id: Option<RequestId>, ops: &[Operation]) -> Result<Outcome> {
+    fn send(
+        &mut self,
+        caller: Caller,
+        id: Option<RequestId>,
+        ops: &[Operation],
+    ) -> Result<Outcome> {
         self.now_ms += 1;
         let command = Command { caller, id, now_ms: self.now_ms, operations: ops.to_vec() };
         self.state.apply(command, &mut self.freed)
@@ -111,8 +116,12 @@ fn a_stale_version_fences_the_whole_transaction() {
 #[test]
 fn users_change_only_what_they_own() {
     let mut story = Story::default();
-    story.send(caller("etl", Role::Admin, true), None, &[mkdir("/etl/in"), put_record("job/1")]).unwrap();
-    story.send(caller("etl", Role::User, false), None, &[OpenLease(LEASE), mkdir("/etl/x")]).unwrap();
+    story
+        .send(caller("etl", Role::Admin, true), None, &[mkdir("/etl/in"), put_record("job/1")])
+        .unwrap();
+    story
+        .send(caller("etl", Role::User, false), None, &[OpenLease(LEASE), mkdir("/etl/x")])
+        .unwrap();
     for operation in [
         mkdir("/etl/y"),
         delete("/etl/in"),

@@ -14,7 +14,10 @@ enum Undo {
     /// Put this at the path (or nothing), and give its parent this time.
     Entry(Path, Option<Inode>, u64),
     /// Move an inode back; the entries around this restore the parents' times.
-    Move { from: Path, to: Path },
+    Move {
+        from: Path,
+        to: Path,
+    },
     Record(String, Option<Record>),
     Lease(LeaseId, Option<Lease>),
     Allocation(LeaseId, BlockId),
@@ -86,10 +89,12 @@ impl<'a> Transaction<'a> {
                 self.set_record(key.clone(), Some(Record { key, version, owner, private, value }))
             }
             Operation::DeleteRecord(key) => self.set_record(key, None),
-            Operation::ExpectNoRecords(prefix) => match self.state.records.range(prefix.clone()..).next() {
-                Some((key, _)) if key.starts_with(&prefix) => Err(changed(&prefix)),
-                _ => Ok(()),
-            },
+            Operation::ExpectNoRecords(prefix) => {
+                match self.state.records.range(prefix.clone()..).next() {
+                    Some((key, _)) if key.starts_with(&prefix) => Err(changed(&prefix)),
+                    _ => Ok(()),
+                }
+            }
         }
     }
 
@@ -161,7 +166,10 @@ impl<'a> Transaction<'a> {
             if !(1..=BLOCK_BYTES_MAX).contains(&block.bytes)
                 || !self.lease_mut(lease)?.unfiled.remove(&block.id)
             {
-                return Err(Error::invalid(format!("block {} was not written for {path}", block.id)));
+                return Err(Error::invalid(format!(
+                    "block {} was not written for {path}",
+                    block.id
+                )));
             }
             self.undo.push(Undo::Filing(lease, block.id));
         }
@@ -217,7 +225,9 @@ impl<'a> Transaction<'a> {
             return self.lease_mut(id).map(drop);
         }
         let owner = self.caller.user.name.clone();
-        self.state.leases.insert(id, Lease { owner, unfiled: Default::default(), pins: Vec::new() });
+        self.state
+            .leases
+            .insert(id, Lease { owner, unfiled: Default::default(), pins: Vec::new() });
         self.undo.push(Undo::Lease(id, None));
         Ok(())
     }
@@ -261,7 +271,10 @@ impl<'a> Transaction<'a> {
         if let Some(old) = self.state.records.get(&key)
             && !self.caller.user.owns(&old.owner)
         {
-            return Err(Error::denied(format!("Permission denied: {key} belongs to {}", old.owner)));
+            return Err(Error::denied(format!(
+                "Permission denied: {key} belongs to {}",
+                old.owner
+            )));
         }
         let old = set(&mut self.state.records, key.clone(), record);
         self.undo.push(Undo::Record(key, old));
@@ -320,7 +333,11 @@ fn move_inode(root: &mut Inode, from: &Path, to: &Path) {
 }
 
 /// Inserts or removes, and returns what was there.
-fn set<K: Ord, V>(map: &mut std::collections::BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+fn set<K: Ord, V>(
+    map: &mut std::collections::BTreeMap<K, V>,
+    key: K,
+    value: Option<V>,
+) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),

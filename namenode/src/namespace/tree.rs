@@ -35,7 +35,9 @@ impl Inode {
 
     pub fn status(&self, path: Path) -> Status {
         let (bytes, replication) = match &self.body {
-            Body::File(file) => (file.blocks.iter().map(|block| block.bytes).sum(), file.replication),
+            Body::File(file) => {
+                (file.blocks.iter().map(|block| block.bytes).sum(), file.replication)
+            }
             Body::Directory(_) => (0, 0),
         };
         Status {
@@ -131,7 +133,9 @@ impl Inode {
             Body::File(file) => files.push((path, file.blocks.clone())),
             Body::Directory(entries) => {
                 self.permit(user, ENTER, &path)?;
-                for (name, child) in entries.iter().filter(|(name, _)| !name.starts_with(['.', '_'])) {
+                for (name, child) in
+                    entries.iter().filter(|(name, _)| !name.starts_with(['.', '_']))
+                {
                     child.data_files(user, path.child(name)?, files)?;
                 }
             }

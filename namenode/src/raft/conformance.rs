@@ -5,8 +5,8 @@ use std::io;
 use kerf_protocol::identity::{Identity, Role};
 use kerf_protocol::namenode::{Operation, Outcome, RequestId};
 use kerf_protocol::{Error, Path, Result};
-use openraft::type_config::alias::EntryOf;
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
+use openraft::type_config::alias::EntryOf;
 use openraft::{Entry, EntryPayload, StorageError};
 use tempfile::TempDir;
 
@@ -35,7 +35,8 @@ impl ApplicationStoreBuilder<Types, Log, StateMachine, TempDir> for Stores {
 
     fn entries(&self) -> Vec<EntryOf<Types>> {
         let mkdir = || Operation::MakeDirectory { path: "/a".parse().unwrap(), parents: false };
-        let rename = || Operation::Rename { from: "/a".parse().unwrap(), to: "/b".parse().unwrap() };
+        let rename =
+            || Operation::Rename { from: "/a".parse().unwrap(), to: "/b".parse().unwrap() };
         let workload = [(0, mkdir()), (1, rename()), (2, mkdir()), (1, rename()), (3, mkdir())];
         let entry = |(index, (sequence, operation))| Entry {
             log_id: openraft::testing::log_id::<Types>(1, 0, index),

@@ -10,8 +10,8 @@ use std::sync::{Arc, mpsc};
 
 use kerf_protocol::stored::{self, Format};
 use kerf_protocol::{Error, Result};
-use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition};
@@ -65,7 +65,9 @@ impl Log {
                 let (changes, waiting): (Vec<_>, Vec<_>) =
                     std::iter::once(first).chain(queue.try_iter()).unzip();
                 let result = commit(&database, changes).map_err(disk);
-                waiting.into_iter().for_each(|synced| synced(result.clone().map_err(io::Error::other)));
+                waiting
+                    .into_iter()
+                    .for_each(|synced| synced(result.clone().map_err(io::Error::other)));
                 // After a lost change, no later one may reach the disk.
                 if result.is_err() {
                     break;
@@ -126,7 +128,9 @@ fn commit(database: &Database, changes: Vec<Change>) -> Result<(), redb::Error> 
             }
             Change::TruncateFrom(index) => entries.retain_in(index.., |_, _| false)?,
             Change::Marks(marks) => {
-                transaction.open_table(MARKS)?.insert((), MARKS_FORMAT.encode(&marks).as_slice())?;
+                transaction
+                    .open_table(MARKS)?
+                    .insert((), MARKS_FORMAT.encode(&marks).as_slice())?;
                 if let Some(purged) = marks.purged {
                     entries.retain_in(..=purged.index, |_, _| false)?;
                 }

@@ -54,7 +54,8 @@ pub async fn start(
     let machine = state_machine::StateMachine::open(directory.join("snapshot"), shared)?;
     let raft = Raft::new(id as u64, config, network, log, machine).await.map_err(stopped)?;
     if id == 0 && !raft.is_initialized().await.map_err(stopped)? {
-        let voters: BTreeMap<_, _> = (0..members.len() as u64).map(|id| (id, EmptyNode {})).collect();
+        let voters: BTreeMap<_, _> =
+            (0..members.len() as u64).map(|id| (id, EmptyNode {})).collect();
         raft.initialize(voters).await.map_err(stopped)?;
     }
     Ok(raft)

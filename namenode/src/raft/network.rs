@@ -8,12 +8,13 @@ use kerf_protocol::identity::Credentials;
 use kerf_protocol::namenode::{Reply, Request};
 use kerf_protocol::rpc::Peer;
 use kerf_protocol::{Error, Result, wire};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, VoteRequest,
+    VoteResponse,
 };
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -94,11 +95,19 @@ impl RaftNetworkV2<Types> for Link {
         Ok(self.call::<Appended>(Message::Append(request)).await?.map_err(Into::into))
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<VoteResponse<Types>> {
         Ok(self.call(Message::Vote(request)).await?)
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<VoteResponse<Types>> {
         Ok(self.call(Message::PreVote(request)).await?)
     }
 

@@ -9,8 +9,8 @@ use futures::{Stream, TryStreamExt};
 use kerf_protocol::Result;
 use kerf_protocol::namenode::Outcome;
 use kerf_protocol::stored::{self, Format};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,8 @@ impl StateMachine {
     pub fn open(snapshot_path: PathBuf, shared: Arc<Shared>) -> Result<Self> {
         if let Some(bytes) = read_if_present(&snapshot_path)? {
             let applied = SNAPSHOT_FORMAT.decode(&bytes);
-            *shared.applied.write() = applied.map_err(|error| error.about(snapshot_path.display()))?;
+            *shared.applied.write() =
+                applied.map_err(|error| error.about(snapshot_path.display()))?;
         }
         Ok(Self { shared, snapshot_path: Arc::new(Mutex::new(snapshot_path)) })
     }
@@ -120,7 +121,11 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, bytes: Bytes) -> io::Result<()> {
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        bytes: Bytes,
+    ) -> io::Result<()> {
         self.with_snapshot_file(move |shared, path| {
             let received = SNAPSHOT_FORMAT.decode(&bytes)?;
             stored::write_durably(path, &bytes)?;

@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringArray,
+};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type,
 };
 use kerf_protocol::{Error, Result};
 use kerf_scan::ColumnType;
@@ -31,7 +34,6 @@ pub const TYPE_NAMES: [(&str, ColumnType); 9] = [
 pub fn type_name(kind: ColumnType) -> &'static str {
     TYPE_NAMES.iter().find(|(_, named)| *named == kind).map_or("binary", |(name, _)| name)
 }
-
 
 /// `int(x)` is `CAST(x AS INT)`, as in Hive.
 pub(super) fn casts() -> impl Iterator<Item = Function> {
@@ -63,7 +65,9 @@ pub fn convert(values: &ArrayRef, to: ColumnType) -> Result<ArrayRef> {
         _ if !target.is_integer() => plainly(values, &target),
         _ if from.is_floating() => {
             let wide = plainly(values, &DataType::Float64)?;
-            let whole = |value: f64| if to == ColumnType::BigInt { value as i64 } else { (value as i32).into() };
+            let whole = |value: f64| {
+                if to == ColumnType::BigInt { value as i64 } else { (value as i32).into() }
+            };
             Ok(narrow(&wide.as_primitive::<Float64Type>().unary(whole), to))
         }
         _ => Ok(narrow(plainly(values, &DataType::Int64)?.as_primitive(), to)),
@@ -80,8 +84,13 @@ fn narrow(values: &PrimitiveArray<Int64Type>, to: ColumnType) -> ArrayRef {
 }
 
 fn parse(texts: &StringArray, to: ColumnType) -> ArrayRef {
-    fn numbers<T: ArrowPrimitiveType>(texts: &StringArray, read: fn(&[u8]) -> Reading<T::Native>) -> ArrayRef {
-        Arc::new(texts.iter().map(|text| Some(read(text?.as_bytes())?.0)).collect::<PrimitiveArray<T>>())
+    fn numbers<T: ArrowPrimitiveType>(
+        texts: &StringArray,
+        read: fn(&[u8]) -> Reading<T::Native>,
+    ) -> ArrayRef {
+        Arc::new(
+            texts.iter().map(|text| Some(read(text?.as_bytes())?.0)).collect::<PrimitiveArray<T>>(),
+        )
     }
     match to {
         ColumnType::String => Arc::new(texts.clone()),

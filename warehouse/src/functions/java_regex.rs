@@ -11,7 +11,8 @@ use kerf_scan::literals::Literals;
 const CACHED_MAX: usize = 64;
 /// Java's POSIX classes, which are ASCII only.
 const POSIX_CLASSES: [&str; 13] = [
-    "Alnum", "Alpha", "ASCII", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct", "Space", "Upper", "XDigit",
+    "Alnum", "Alpha", "ASCII", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct",
+    "Space", "Upper", "XDigit",
 ];
 
 pub enum JavaRegex {
@@ -49,7 +50,9 @@ impl JavaRegex {
                 other => other.to_string(),
             };
             let cause = cause.lines().last().unwrap_or_default().to_owned();
-            Error::invalid(format!("`{pattern}' is not a valid regex ({cause}); a backslash makes a character plain"))
+            Error::invalid(format!(
+                "`{pattern}' is not a valid regex ({cause}); a backslash makes a character plain"
+            ))
         })
     }
 
@@ -72,7 +75,9 @@ impl JavaRegex {
     pub fn find(&self, text: &str, from: usize) -> Result<Option<Range<usize>>> {
         match self {
             Self::Plain(regex, _) => Ok(regex.find_at(text, from).map(|found| found.range())),
-            Self::Backtracking(regex) => Ok(regex.find_from_pos(text, from).map_err(gave_up)?.map(|found| found.range())),
+            Self::Backtracking(regex) => {
+                Ok(regex.find_from_pos(text, from).map_err(gave_up)?.map(|found| found.range()))
+            }
         }
     }
 
@@ -82,11 +87,14 @@ impl JavaRegex {
             _ if group == 0 => self.find(text, 0)?.map(|found| Some(&text[found])),
             Self::Plain(regex, groups) => {
                 let groups = &mut *groups.borrow_mut();
-                regex.captures_read(groups, text).map(|_| groups.get(group).map(|(start, end)| &text[start..end]))
+                regex
+                    .captures_read(groups, text)
+                    .map(|_| groups.get(group).map(|(start, end)| &text[start..end]))
             }
-            Self::Backtracking(regex) => {
-                regex.captures(text).map_err(gave_up)?.map(|groups| groups.get(group).map(|found| found.as_str()))
-            }
+            Self::Backtracking(regex) => regex
+                .captures(text)
+                .map_err(gave_up)?
+                .map(|groups| groups.get(group).map(|found| found.as_str())),
         })
     }
 }
@@ -109,12 +117,16 @@ fn translate(pattern: &str) -> (String, bool) {
             '\\' => rest = translate_escape(rest, &mut out),
             '~' => out.push_str(r"\~"),
             '-' if class_depth > 0 && out.ends_with('-') => out.push_str(r"\-"),
-            '.' if class_depth == 0 && !pattern.contains("(?s") => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
+            '.' if class_depth == 0 && !pattern.contains("(?s") => {
+                out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]")
+            }
             _ => {
                 match next {
                     '[' => class_depth += 1,
                     ']' => class_depth = class_depth.saturating_sub(1),
-                    '*' | '+' | '?' | '}' if class_depth == 0 => possessive |= rest.starts_with('+'),
+                    '*' | '+' | '?' | '}' if class_depth == 0 => {
+                        possessive |= rest.starts_with('+')
+                    }
                     _ => {}
                 }
                 out.push(next);
@@ -138,7 +150,9 @@ fn translate_escape<'a>(rest: &'a str, out: &mut String) -> &'a str {
         'w' | 'W' => (format!("[{negation}0-9A-Za-z_]"), after),
         's' | 'S' => (format!("[[:{negation}space:]]"), after),
         'h' | 'H' => (format!(r"[{negation}\t\p{{Zs}}]"), after),
-        'p' | 'P' if let Some((name, after)) = posix.filter(|(name, _)| POSIX_CLASSES.contains(name)) => {
+        'p' | 'P'
+            if let Some((name, after)) = posix.filter(|(name, _)| POSIX_CLASSES.contains(name)) =>
+        {
             (format!("[[:{negation}{}:]]", name.to_ascii_lowercase()), after)
         }
         'Q' => {
@@ -146,7 +160,8 @@ fn translate_escape<'a>(rest: &'a str, out: &mut String) -> &'a str {
             (regex::escape(plain), after)
         }
         '0' => {
-            let digits = after.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+            let digits =
+                after.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
             let code = u32::from_str_radix(&after[..digits], 8).unwrap_or_default();
             (format!(r"\x{{{code:x}}}"), &after[digits..])
         }
@@ -175,7 +190,11 @@ mod tests {
             (r"a++a", "aaa", None),
             (r"[.]a.", "xab .ab", Some(".ab")),
         ] {
-            assert_eq!(JavaRegex::new(pattern).unwrap().group(text, 0).unwrap().flatten(), want, "{pattern}");
+            assert_eq!(
+                JavaRegex::new(pattern).unwrap().group(text, 0).unwrap().flatten(),
+                want,
+                "{pattern}"
+            );
         }
     }
 
@@ -183,7 +202,10 @@ mod tests {
     fn a_bad_pattern_gets_one_line() {
         for pattern in ["(", "[a", "*", "a\\", r"\p{Nothing}", "a{2,1}"] {
             let message = JavaRegex::new(pattern).err().expect(pattern).message;
-            assert!(message.contains("is not a valid regex") && !message.contains('\n'), "{message}");
+            assert!(
+                message.contains("is not a valid regex") && !message.contains('\n'),
+                "{message}"
+            );
         }
     }
 }

@@ -17,7 +17,8 @@ use datafusion::error::Result as PlanResult;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 use datafusion::prelude::SessionConfig;
 use kerf_protocol::Result;
@@ -29,7 +30,8 @@ pub use self::strings::{EXCERPTS, FIND, RLIKE};
 use crate::failure::carry;
 
 /// DataFusion's own, where they agree with Hive.
-pub const BORROWED: [&str; 9] = ["abs", "btrim", "coalesce", "length", "lower", "ltrim", "nvl", "rtrim", "upper"];
+pub const BORROWED: [&str; 9] =
+    ["abs", "btrim", "coalesce", "length", "lower", "ltrim", "nvl", "rtrim", "upper"];
 pub const AGGREGATES: [&str; 5] = ["avg", "count", "max", "min", "sum"];
 
 static OURS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -55,7 +57,10 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
     // DataFusion asks for a store before each scan. Ours uses none, and this one hides the host's files.
     let url = datafusion::execution::object_store::ObjectStoreUrl::local_filesystem();
     runtime.register_object_store(url.as_ref(), Arc::new(object_store::memory::InMemory::new()));
-    let mut builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_default_features();
     builder.scalar_functions().get_or_insert_default().extend(OURS.iter().cloned());
     builder.build()
 }
@@ -93,7 +98,8 @@ impl ScalarUDFImpl for Function {
     }
 
     fn signature(&self) -> &Signature {
-        static ANY: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+        static ANY: LazyLock<Signature> =
+            LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
         &ANY
     }
 
@@ -103,9 +109,14 @@ impl ScalarUDFImpl for Function {
 
     fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> PlanResult<FieldRef> {
         if !self.arity.contains(&arguments.arg_fields.len()) {
-            return plan_err!("{} cannot take {} argument(s)", self.name, arguments.arg_fields.len());
+            return plan_err!(
+                "{} cannot take {} argument(s)",
+                self.name,
+                arguments.arg_fields.len()
+            );
         }
-        let pattern = arguments.scalar_arguments.get(1).and_then(|constant| (*constant)?.try_as_str()?);
+        let pattern =
+            arguments.scalar_arguments.get(1).and_then(|constant| (*constant)?.try_as_str()?);
         if let Some(pattern) = pattern.filter(|_| self.takes_regex) {
             JavaRegex::cached(pattern).map_err(carry)?;
         }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, StringArray, StringBuilder,
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, StringArray,
+    StringBuilder,
 };
 use datafusion::arrow::datatypes::DataType;
 use kerf_protocol::{Error, Result};
@@ -18,14 +19,19 @@ pub const FIND: &str = "$find";
 pub const SUBSCRIPT: &str = "$subscript";
 pub const SUBSTRING: &str = "substr";
 /// The functions whose result is an unbroken piece of their first argument.
-pub const EXCERPTS: [&str; 7] = ["split", SUBSCRIPT, "regexp_extract", SUBSTRING, "btrim", "ltrim", "rtrim"];
+pub const EXCERPTS: [&str; 7] =
+    ["split", SUBSCRIPT, "regexp_extract", SUBSTRING, "btrim", "ltrim", "rtrim"];
 
 pub(super) fn all() -> Vec<Function> {
     let strings = DataType::new_list(DataType::Utf8, true);
     vec![
         Function::new(RLIKE, 2..=2, DataType::Boolean, rlike).taking_regex(),
-        Function::new("regexp_extract", 2..=3, DataType::Utf8, |arguments| extract(arguments, Some(""))).taking_regex(),
-        Function::new(FIND, 3..=3, DataType::Utf8, |arguments| extract(arguments, None)).taking_regex(),
+        Function::new("regexp_extract", 2..=3, DataType::Utf8, |arguments| {
+            extract(arguments, Some(""))
+        })
+        .taking_regex(),
+        Function::new(FIND, 3..=3, DataType::Utf8, |arguments| extract(arguments, None))
+            .taking_regex(),
         Function::new("split", 2..=2, strings, split).taking_regex(),
         Function::new(SUBSCRIPT, 2..=2, DataType::Utf8, subscript),
         Function::new("size", 1..=1, DataType::Int32, size),
@@ -47,12 +53,17 @@ fn integers(arguments: &[ArrayRef], place: usize, default: i64) -> Result<Int64A
 }
 
 /// Visits each row with its first argument and its regex, or with `None` if either is NULL.
-fn with_regex(arguments: &[ArrayRef], mut visit: impl FnMut(usize, Option<(&str, &JavaRegex)>) -> Result<()>) -> Result<()> {
+fn with_regex(
+    arguments: &[ArrayRef],
+    mut visit: impl FnMut(usize, Option<(&str, &JavaRegex)>) -> Result<()>,
+) -> Result<()> {
     let (subjects, patterns) = (texts(&arguments[0])?, texts(&arguments[1])?);
     let mut latest: Option<(&str, Rc<JavaRegex>)> = None;
     for (row, (subject, pattern)) in subjects.iter().zip(&patterns).enumerate() {
         if latest.as_ref().map(|(known, _)| *known) != pattern {
-            latest = pattern.map(|pattern| JavaRegex::cached(pattern).map(|regex| (pattern, regex))).transpose()?;
+            latest = pattern
+                .map(|pattern| JavaRegex::cached(pattern).map(|regex| (pattern, regex)))
+                .transpose()?;
         }
         visit(row, subject.zip(latest.as_ref().map(|(_, regex)| &**regex)))?;
     }
@@ -77,7 +88,9 @@ fn extract(arguments: &[ArrayRef], unmatched: Option<&str>) -> Result<ArrayRef> 
         };
         let group = groups.value(row);
         let known = usize::try_from(group).ok().filter(|group| *group <= regex.groups());
-        let group = known.ok_or_else(|| Error::invalid(format!("the regex has no group {group}; 0 is the whole match")))?;
+        let group = known.ok_or_else(|| {
+            Error::invalid(format!("the regex has no group {group}; 0 is the whole match"))
+        })?;
         out.append_option(regex.group(text, group)?.unwrap_or(unmatched));
         Ok(())
     })?;
@@ -89,7 +102,9 @@ fn split(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     with_regex(arguments, |_, given| {
         if let Some((text, regex)) = given {
             let (mut piece_start, mut from) = (0, 0);
-            while from <= text.len() && let Some(found) = regex.find(text, from)? {
+            while from <= text.len()
+                && let Some(found) = regex.find(text, from)?
+            {
                 // In Java an empty match at the very start makes no empty first piece.
                 if found.end > 0 {
                     out.values().append_value(&text[piece_start..found.start]);
@@ -115,7 +130,9 @@ fn subscript(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let lists = arguments[0].as_list_opt::<i32>().ok_or_else(not_an_array)?;
     let (items, places) = (texts(lists.values())?, integers(arguments, 1, 0)?);
     let pick = |(row, place): (usize, Option<i64>)| {
-        let place = usize::try_from(place?).ok().filter(|place| *place < lists.value_length(row) as usize)?;
+        let place = usize::try_from(place?)
+            .ok()
+            .filter(|place| *place < lists.value_length(row) as usize)?;
         let item = lists.value_offsets()[row] as usize + place;
         (lists.is_valid(row) && items.is_valid(item)).then(|| items.value(item))
     };
@@ -124,7 +141,8 @@ fn subscript(arguments: &[ArrayRef]) -> Result<ArrayRef> {
 
 fn size(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let lists = arguments[0].as_list_opt::<i32>().ok_or_else(not_an_array)?;
-    let sizes = (0..lists.len()).map(|row| if lists.is_valid(row) { lists.value_length(row) } else { -1 });
+    let sizes =
+        (0..lists.len()).map(|row| if lists.is_valid(row) { lists.value_length(row) } else { -1 });
     Ok(Arc::new(Int32Array::from_iter_values(sizes)))
 }
 
@@ -134,16 +152,28 @@ fn substring(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let mut starts = text.char_indices().map(|(at, _)| at);
         let skipped = start.unsigned_abs().saturating_sub(1) as usize;
         let rest = &text[if start < 0 { starts.nth_back(skipped) } else { starts.nth(skipped) }?..];
-        Some(&rest[..rest.char_indices().nth(length.try_into().ok()?).map_or(rest.len(), |(at, _)| at)])
+        Some(
+            &rest[..rest
+                .char_indices()
+                .nth(length.try_into().ok()?)
+                .map_or(rest.len(), |(at, _)| at)],
+        )
     }
-    let (texts, starts, lengths) = (texts(&arguments[0])?, integers(arguments, 1, 1)?, integers(arguments, 2, i64::MAX)?);
+    let (texts, starts, lengths) =
+        (texts(&arguments[0])?, integers(arguments, 1, 1)?, integers(arguments, 2, i64::MAX)?);
     let rows = texts.iter().zip(&starts).zip(&lengths);
-    let pieces = rows.map(|((text, start), length)| Some(cut(text?, start?, length?).unwrap_or_default()));
+    let pieces =
+        rows.map(|((text, start), length)| Some(cut(text?, start?, length?).unwrap_or_default()));
     Ok(Arc::new(pieces.collect::<StringArray>()))
 }
 
 fn concat(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let parts = arguments.iter().map(texts).collect::<Result<Vec<_>>>()?;
-    let join = |row| parts.iter().map(|part| part.is_valid(row).then(|| part.value(row))).collect::<Option<String>>();
+    let join = |row| {
+        parts
+            .iter()
+            .map(|part| part.is_valid(row).then(|| part.value(row)))
+            .collect::<Option<String>>()
+    };
     Ok(Arc::new((0..arguments[0].len()).map(join).collect::<StringArray>()))
 }

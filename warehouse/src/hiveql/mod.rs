@@ -18,14 +18,38 @@ pub type PartitionSpec = Vec<(String, String)>;
 
 pub enum Statement {
     Query(Box<Query>),
-    Insert { target: Target, overwrite: bool, query: Box<Query> },
-    CreateDatabase { name: String, if_not_exists: bool, comment: Option<String>, location: Option<String> },
-    DropDatabase { name: String, if_exists: bool, cascade: bool },
+    Insert {
+        target: Target,
+        overwrite: bool,
+        query: Box<Query>,
+    },
+    CreateDatabase {
+        name: String,
+        if_not_exists: bool,
+        comment: Option<String>,
+        location: Option<String>,
+    },
+    DropDatabase {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
     Use(String),
     CreateTable(Box<CreateTable>),
-    DropTable { name: TableName, if_exists: bool },
-    AddPartitions { table: TableName, if_not_exists: bool, partitions: Vec<(PartitionSpec, Option<String>)> },
-    DropPartitions { table: TableName, if_exists: bool, specs: Vec<PartitionSpec> },
+    DropTable {
+        name: TableName,
+        if_exists: bool,
+    },
+    AddPartitions {
+        table: TableName,
+        if_not_exists: bool,
+        partitions: Vec<(PartitionSpec, Option<String>)>,
+    },
+    DropPartitions {
+        table: TableName,
+        if_exists: bool,
+        specs: Vec<PartitionSpec>,
+    },
     ShowDatabases,
     ShowTables(String),
     ShowPartitions(TableName),

@@ -36,7 +36,9 @@ fn checked_name(name: &str) -> Result<String> {
     if is_plain && (1..=NAME_BYTES_MAX).contains(&name.len()) {
         return Ok(name.to_ascii_lowercase());
     }
-    Err(Error::invalid(format!("`{name}' is not a valid name: use up to {NAME_BYTES_MAX} letters, digits and underscores")))
+    Err(Error::invalid(format!(
+        "`{name}' is not a valid name: use up to {NAME_BYTES_MAX} letters, digits and underscores"
+    )))
 }
 
 pub fn column_type(name: &str) -> Result<ColumnType> {
@@ -55,11 +57,16 @@ impl Reader<'_> {
     fn statement(&mut self) -> Result<Statement> {
         Ok(if self.take("create database") || self.take("create schema") {
             let (if_not_exists, name) = (self.take("if not exists"), self.name()?);
-            let (comment, location) = (self.string_after("comment")?, self.string_after("location")?);
+            let (comment, location) =
+                (self.string_after("comment")?, self.string_after("location")?);
             Statement::CreateDatabase { name, if_not_exists, comment, location }
         } else if self.take("drop database") || self.take("drop schema") {
             let (if_exists, name) = (self.take("if exists"), self.name()?);
-            Statement::DropDatabase { name, if_exists, cascade: !self.take("restrict") && self.take("cascade") }
+            Statement::DropDatabase {
+                name,
+                if_exists,
+                cascade: !self.take("restrict") && self.take("cascade"),
+            }
         } else if self.take("use") {
             Statement::Use(self.name()?)
         } else if self.take("create table") {
@@ -77,14 +84,24 @@ impl Reader<'_> {
         } else if self.take("show databases") || self.take("show schemas") {
             Statement::ShowDatabases
         } else if self.take("show tables") {
-            Statement::ShowTables(if self.take("in") { self.name()? } else { checked_name(self.database)? })
+            Statement::ShowTables(if self.take("in") {
+                self.name()?
+            } else {
+                checked_name(self.database)?
+            })
         } else if self.take("show partitions") {
             Statement::ShowPartitions(self.table_name()?)
         } else if ["select", "with", "("].iter().any(|start| self.sees(start)) {
             Statement::Query(self.query()?)
         } else {
-            let start = format!("{} {}", self.parser.peek_nth_token_ref(0), self.parser.peek_nth_token_ref(1));
-            return Err(Error::invalid(format!("kerf has no statement that starts with `{start}'; see docs/sql.md")));
+            let start = format!(
+                "{} {}",
+                self.parser.peek_nth_token_ref(0),
+                self.parser.peek_nth_token_ref(1)
+            );
+            return Err(Error::invalid(format!(
+                "kerf has no statement that starts with `{start}'; see docs/sql.md"
+            )));
         })
     }
 
@@ -92,16 +109,28 @@ impl Reader<'_> {
         let (if_not_exists, name) = (self.take("if not exists"), self.table_name()?);
         let columns = if self.sees("(") { self.list(Self::column)? } else { Vec::new() };
         let comment = self.string_after("comment")?;
-        let partitioned_by = if self.take("partitioned by") { self.list(Self::column)? } else { Vec::new() };
+        let partitioned_by =
+            if self.take("partitioned by") { self.list(Self::column)? } else { Vec::new() };
         let (mut layout, location) = (self.layout()?, self.string_after("location")?);
         let mut properties = BTreeMap::new();
         if self.take("tblproperties") {
-            properties.extend(self.list(|reader| Ok((reader.string()?, reader.expect("=").and_then(|()| reader.string())?)))?);
+            properties.extend(self.list(|reader| {
+                Ok((reader.string()?, reader.expect("=").and_then(|()| reader.string())?))
+            })?);
         }
         properties.iter().try_for_each(|(key, value)| apply_property(&mut layout, key, value))?;
         let query = if self.take("as") { Some(self.query()?) } else { None };
         let table = CreateTable {
-            name, if_not_exists, external, columns, comment, partitioned_by, layout, location, properties, query,
+            name,
+            if_not_exists,
+            external,
+            columns,
+            comment,
+            partitioned_by,
+            layout,
+            location,
+            properties,
+            query,
         };
         Ok(Statement::CreateTable(Box::new(table)))
     }
@@ -113,7 +142,12 @@ impl Reader<'_> {
     }
 
     fn layout(&mut self) -> Result<Layout> {
-        let mut layout = Layout { delimiter: 1, null_marker: Some(r"\N".to_owned()), header_lines: 0, skip_blank_lines: false };
+        let mut layout = Layout {
+            delimiter: 1,
+            null_marker: Some(r"\N".to_owned()),
+            header_lines: 0,
+            skip_blank_lines: false,
+        };
         if self.take("row format") {
             self.expect("delimited")?;
             if let Some(text) = self.string_after("fields terminated by")? {
@@ -122,8 +156,13 @@ impl Reader<'_> {
             // No column is a collection, so these two change nothing.
             self.string_after("collection items terminated by")?;
             self.string_after("map keys terminated by")?;
-            if self.string_after("lines terminated by")?.is_some_and(|end| end != "\n" && end != "10") {
-                return Err(Error::invalid(r"LINES TERMINATED BY takes only '\n', which also reads CRLF"));
+            if self
+                .string_after("lines terminated by")?
+                .is_some_and(|end| end != "\n" && end != "10")
+            {
+                return Err(Error::invalid(
+                    r"LINES TERMINATED BY takes only '\n', which also reads CRLF",
+                ));
             }
             layout.null_marker = self.string_after("null defined as")?.or(layout.null_marker);
         }
@@ -160,7 +199,10 @@ impl Reader<'_> {
         } else {
             self.expect(if overwrite { "table" } else { "into" })?;
             self.take("table");
-            Target::Table(self.table_name()?, if self.sees("partition") { self.partition()? } else { Vec::new() })
+            Target::Table(
+                self.table_name()?,
+                if self.sees("partition") { self.partition()? } else { Vec::new() },
+            )
         };
         Ok(Statement::Insert { target, overwrite, query: self.query()? })
     }
@@ -172,7 +214,9 @@ impl Reader<'_> {
             reader.expect("=")?;
             let sign = if reader.take("-") { "-" } else { "" };
             let value = match &reader.parser.peek_token_ref().token {
-                Token::Number(value, _) | Token::SingleQuotedString(value) if !value.is_empty() => format!("{sign}{value}"),
+                Token::Number(value, _) | Token::SingleQuotedString(value) if !value.is_empty() => {
+                    format!("{sign}{value}")
+                }
                 _ => return Err(reader.expected("a number, or a string that is not empty")),
             };
             reader.parser.advance_token();
@@ -182,8 +226,12 @@ impl Reader<'_> {
 
     fn query(&mut self) -> Result<Box<Query>> {
         let mut query = self.parser.parse_query().map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => Error::invalid("parentheses and subqueries may nest at most 50 deep"),
-            ParserError::ParserError(message) | ParserError::TokenizerError(message) => Error::invalid(message),
+            ParserError::RecursionLimitExceeded => {
+                Error::invalid("parentheses and subqueries may nest at most 50 deep")
+            }
+            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                Error::invalid(message)
+            }
         })?;
         rewrite::rewrite(&mut query)?;
         Ok(query)
@@ -191,18 +239,26 @@ impl Reader<'_> {
 
     fn table_name(&mut self) -> Result<TableName> {
         let first = self.name()?;
-        if self.take(".") { table_name(&first, &self.name()?) } else { table_name(self.database, &first) }
+        if self.take(".") {
+            table_name(&first, &self.name()?)
+        } else {
+            table_name(self.database, &first)
+        }
     }
 
     fn name(&mut self) -> Result<String> {
-        let Token::Word(word) = &self.parser.peek_token_ref().token else { return Err(self.expected("a name")) };
+        let Token::Word(word) = &self.parser.peek_token_ref().token else {
+            return Err(self.expected("a name"));
+        };
         let name = checked_name(&word.value);
         self.parser.advance_token();
         name
     }
 
     fn string(&mut self) -> Result<String> {
-        let Token::SingleQuotedString(text) = self.parser.peek_token().token else { return Err(self.expected("a string")) };
+        let Token::SingleQuotedString(text) = self.parser.peek_token().token else {
+            return Err(self.expected("a string"));
+        };
         self.parser.advance_token();
         Ok(text)
     }
@@ -222,7 +278,9 @@ impl Reader<'_> {
     }
 
     fn sees(&self, words: &str) -> bool {
-        let is = |(ahead, word): (usize, &str)| self.parser.peek_nth_token_ref(ahead).to_string().eq_ignore_ascii_case(word);
+        let is = |(ahead, word): (usize, &str)| {
+            self.parser.peek_nth_token_ref(ahead).to_string().eq_ignore_ascii_case(word)
+        };
         words.split(' ').enumerate().all(is)
     }
 
@@ -239,15 +297,26 @@ impl Reader<'_> {
 
     fn expected(&self, what: &str) -> Error {
         let found = self.parser.peek_token_ref();
-        Error::invalid(format!("Expected: {what}, found: {}{}", found.to_string().escape_debug(), found.span.start))
+        Error::invalid(format!(
+            "Expected: {what}, found: {}{}",
+            found.to_string().escape_debug(),
+            found.span.start
+        ))
     }
 }
 
 /// Hive reads a number as the delimiter's code.
 fn delimiter(text: &str) -> Result<u8> {
-    match text.parse::<i8>().map(|code| code as u8).ok().or_else(|| Some(*text.as_bytes().first().filter(|_| text.len() == 1)?)) {
+    match text
+        .parse::<i8>()
+        .map(|code| code as u8)
+        .ok()
+        .or_else(|| Some(*text.as_bytes().first().filter(|_| text.len() == 1)?))
+    {
         Some(byte) if byte != b'\n' && byte != b'\r' => Ok(byte),
-        _ => Err(Error::invalid(format!("{text:?} cannot be a delimiter; give one ASCII character, not a line end"))),
+        _ => Err(Error::invalid(format!(
+            "{text:?} cannot be a delimiter; give one ASCII character, not a line end"
+        ))),
     }
 }
 
@@ -255,11 +324,15 @@ fn apply_property(layout: &mut Layout, key: &str, value: &str) -> Result<()> {
     match key {
         "skip.header.line.count" => {
             let lines = value.parse().ok().filter(|lines| *lines <= 10_000);
-            layout.header_lines = lines.ok_or_else(|| Error::invalid(format!("{key} must be a number up to 10000")))?;
+            layout.header_lines = lines
+                .ok_or_else(|| Error::invalid(format!("{key} must be a number up to 10000")))?;
         }
         "serialization.null.format" => layout.null_marker = Some(value.to_owned()),
         // Ignoring any of these would change what the table holds, or what dropping it deletes.
-        _ if ["skip.", "serialization.", "field.", "escape.", "transactional", "EXTERNAL"].iter().any(|start| key.starts_with(start)) => {
+        _ if ["skip.", "serialization.", "field.", "escape.", "transactional", "EXTERNAL"]
+            .iter()
+            .any(|start| key.starts_with(start)) =>
+        {
             return Err(Error::invalid(format!("the table property {key} is not supported")));
         }
         _ => {}

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    ObjectName, Query, Select, SelectItem, SetExpr, UnaryOperator, Value, VisitMut, VisitorMut,
+    CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName, Query, Select, SelectItem, SetExpr, UnaryOperator, Value,
+    VisitMut, VisitorMut,
 };
 use kerf_protocol::{Error, Result};
 
@@ -25,7 +26,9 @@ struct Rewriter {
 }
 
 fn too_deep() -> ControlFlow<Error> {
-    ControlFlow::Break(Error::invalid(format!("a query may nest at most {DEPTH_MAX} deep; use IN for long lists")))
+    ControlFlow::Break(Error::invalid(format!(
+        "a query may nest at most {DEPTH_MAX} deep; use IN for long lists"
+    )))
 }
 
 impl VisitorMut for Rewriter {
@@ -57,7 +60,10 @@ impl VisitorMut for Rewriter {
                 && !(matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
                     && named.insert(expr.to_string().to_lowercase()))
             {
-                *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::new(format!("_c{place}")) };
+                *item = SelectItem::ExprWithAlias {
+                    expr: take(expr),
+                    alias: Ident::new(format!("_c{place}")),
+                };
             }
         }
         ControlFlow::Continue(())
@@ -85,7 +91,10 @@ impl VisitorMut for Rewriter {
                 };
             }
             Expr::UnaryOp { op: op @ UnaryOperator::BangNot, .. } => *op = UnaryOperator::Not,
-            Expr::Cast { .. } | Expr::TypedString(_) | Expr::Interval(_) | Expr::SimilarTo { .. } => {
+            Expr::Cast { .. }
+            | Expr::TypedString(_)
+            | Expr::Interval(_)
+            | Expr::SimilarTo { .. } => {
                 return ControlFlow::Break(Error::invalid(format!("{expr} is not supported")));
             }
             _ => {}
@@ -99,12 +108,19 @@ fn take(expr: &mut Expr) -> Expr {
 }
 
 fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
+    let args = arguments
+        .into_iter()
+        .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
+        .collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
         filter: None,
         null_treatment: None,
         over: None,

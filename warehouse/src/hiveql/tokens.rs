@@ -35,7 +35,9 @@ impl Dialect for HiveQl {
 
 pub fn tokenize(statement: &str) -> Result<Vec<TokenWithSpan>> {
     if statement.len() > STATEMENT_BYTES_MAX {
-        return Err(Error::invalid("a statement may have at most 4 MiB; put long lists in a table"));
+        return Err(Error::invalid(
+            "a statement may have at most 4 MiB; put long lists in a table",
+        ));
     }
     let tokens = Tokenizer::new(&HiveQl, statement).with_unescape(false).tokenize_with_location();
     let mut tokens = tokens.map_err(Error::invalid)?;
@@ -43,14 +45,24 @@ pub fn tokenize(statement: &str) -> Result<Vec<TokenWithSpan>> {
     for TokenWithSpan { token, .. } in &mut tokens {
         match token {
             Token::SingleQuotedString(raw) => *raw = unescape(raw, '\''),
-            Token::DoubleQuotedString(raw) => *token = Token::SingleQuotedString(unescape(raw, '"')),
-            Token::Whitespace(_) | Token::Number(..) | Token::Comma | Token::LParen | Token::RParen => {}
-            Token::Word(word) if word.quote_style.is_some() => word.value = word.value.to_lowercase(),
+            Token::DoubleQuotedString(raw) => {
+                *token = Token::SingleQuotedString(unescape(raw, '"'))
+            }
+            Token::Whitespace(_)
+            | Token::Number(..)
+            | Token::Comma
+            | Token::LParen
+            | Token::RParen => {}
+            Token::Word(word) if word.quote_style.is_some() => {
+                word.value = word.value.to_lowercase()
+            }
             _ => words += 1,
         }
     }
     if words > WORDS_MAX {
-        return Err(Error::invalid(format!("a statement may have at most {WORDS_MAX} words and operators")));
+        return Err(Error::invalid(format!(
+            "a statement may have at most {WORDS_MAX} words and operators"
+        )));
     }
     Ok(tokens)
 }
@@ -78,7 +90,8 @@ fn unescape(raw: &str, quote: char) -> String {
             ('\\', Some('%' | '_')) => units.push(b'\\'.into()),
             ('\\', Some(escaped)) => {
                 rest = &rest[escaped.len_utf8()..];
-                let meaning = "0bnrtZ".find(escaped).map_or(escaped, |at| b"\0\x08\n\r\t\x1a"[at].into());
+                let meaning =
+                    "0bnrtZ".find(escaped).map_or(escaped, |at| b"\0\x08\n\r\t\x1a"[at].into());
                 units.extend(&*meaning.encode_utf16(&mut [0; 2]));
             }
             _ => units.extend(&*next.encode_utf16(&mut [0; 2])),
@@ -102,7 +115,11 @@ mod tests {
             ("'a''b'", "ab"),
             (r"'\ud83d\ude00手'", "😀手"),
         ] {
-            assert_eq!(tokenize(literal).unwrap()[0].token, Token::SingleQuotedString(want.into()), "{literal}");
+            assert_eq!(
+                tokenize(literal).unwrap()[0].token,
+                Token::SingleQuotedString(want.into()),
+                "{literal}"
+            );
         }
     }
 }

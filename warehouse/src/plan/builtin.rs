@@ -19,7 +19,12 @@ use crate::functions::{FIND, JavaRegex, RLIKE, call, required_literals};
 use crate::read::TextTable;
 use crate::write::FileShape;
 
-pub fn clean(inputs: &[Path], output: &Path, pattern: &Pattern, field: Option<Field>) -> Result<Plan> {
+pub fn clean(
+    inputs: &[Path],
+    output: &Path,
+    pattern: &Pattern,
+    field: Option<Field>,
+) -> Result<Plan> {
     let regex = match pattern {
         Pattern::Contains(text) => regex::escape(text),
         Pattern::Regex(regex) => regex.clone(),
@@ -29,7 +34,12 @@ pub fn clean(inputs: &[Path], output: &Path, pattern: &Pattern, field: Option<Fi
     let line = Column { name: "bytes".to_owned(), source: Source::Line, kind: ColumnType::Bytes };
     let subject = subject(field, ColumnType::String)?;
     let matches = call(RLIKE, vec![col(&subject.name), lit(regex)]);
-    let query = || lines(inputs, field, vec![line, subject], None)?.filter(matches)?.project([col("bytes")])?.build();
+    let query = || {
+        lines(inputs, field, vec![line, subject], None)?
+            .filter(matches)?
+            .project([col("bytes")])?
+            .build()
+    };
     finish(query(), Some(output), &[ColumnType::Bytes])
 }
 
@@ -64,10 +74,14 @@ fn subject(field: Option<Field>, kind: ColumnType) -> Result<Column> {
     match field {
         None => Ok(Column { name: "line".to_owned(), source: Source::Line, kind }),
         Some(Field { number: 0, .. }) => Err(Error::invalid("fields count from 1")),
-        Some(Field { delimiter: b'\n' | b'\r', .. }) => Err(Error::invalid("a line end cannot be the delimiter")),
-        Some(Field { number, .. }) => {
-            Ok(Column { name: format!("field_{number}"), source: Source::Field(usize::from(number) - 1), kind })
+        Some(Field { delimiter: b'\n' | b'\r', .. }) => {
+            Err(Error::invalid("a line end cannot be the delimiter"))
         }
+        Some(Field { number, .. }) => Ok(Column {
+            name: format!("field_{number}"),
+            source: Source::Field(usize::from(number) - 1),
+            kind,
+        }),
     }
 }
 
@@ -75,24 +89,41 @@ fn layout(delimiter: u8) -> Layout {
     Layout { delimiter, null_marker: None, header_lines: 0, skip_blank_lines: true }
 }
 
-fn lines(inputs: &[Path], field: Option<Field>, columns: Vec<Column>, required: Option<Literals>) -> PlanResult<LogicalPlanBuilder> {
+fn lines(
+    inputs: &[Path],
+    field: Option<Field>,
+    columns: Vec<Column>,
+    required: Option<Literals>,
+) -> PlanResult<LogicalPlanBuilder> {
     let table = TextTable {
         layout: layout(field.map_or(b'\t', |field| field.delimiter)),
         columns,
         partitioned_by: Vec::new(),
-        partitions: inputs.iter().map(|input| Partition { values: Vec::new(), location: input.clone() }).collect(),
+        partitions: inputs
+            .iter()
+            .map(|input| Partition { values: Vec::new(), location: input.clone() })
+            .collect(),
         required,
     };
     LogicalPlanBuilder::scan("input", provider_as_source(Arc::new(table)), None)
 }
 
-fn finish(query: PlanResult<LogicalPlan>, output: Option<&Path>, kinds: &[ColumnType]) -> Result<Plan> {
+fn finish(
+    query: PlanResult<LogicalPlan>,
+    output: Option<&Path>,
+    kinds: &[ColumnType],
+) -> Result<Plan> {
     let query = query.map_err(|error| explain(&error))?;
     let Some(directory) = output else { return Ok(Plan::returning(query)) };
     let names = query.schema().fields().iter().map(|field| field.name().clone());
-    let shape = FileShape { layout: layout(b'\t'), columns: names.zip(kinds.iter().copied()).collect(), delimited: false };
+    let shape = FileShape {
+        layout: layout(b'\t'),
+        columns: names.zip(kinds.iter().copied()).collect(),
+        delimited: false,
+    };
     let mut changes = Vec::from_iter(directory.parent().as_ref().map(make_directories));
     changes.push(Operation::MakeDirectory { path: directory.clone(), parents: false });
-    let output = Output { directory: directory.clone(), shape: Arc::new(shape), naming: Naming::Hadoop };
+    let output =
+        Output { directory: directory.clone(), shape: Arc::new(shape), naming: Naming::Hadoop };
     Ok(Plan { output: Some(output), changes, ..Plan::returning(query) })
 }

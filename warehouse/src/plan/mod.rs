@@ -72,9 +72,10 @@ struct Planner<'a> {
 impl Job {
     pub fn parse(work: &Work) -> Result<Self> {
         Ok(Self(match work {
-            Work::Sql { statement, database } => {
-                Request::Sql { statement: hiveql::parse(statement, database)?, database: database.clone() }
-            }
+            Work::Sql { statement, database } => Request::Sql {
+                statement: hiveql::parse(statement, database)?,
+                database: database.clone(),
+            },
             Work::Clean { inputs, output, pattern, field } => {
                 Request::Builtin(builtin::clean(inputs, output, pattern, *field)?.into())
             }
@@ -87,18 +88,33 @@ impl Job {
     /// The records that [`Job::plan`] needs.
     pub fn catalog_prefixes(&self) -> Vec<String> {
         let Request::Sql { statement, database } = &self.0 else { return Vec::new() };
-        let of_table = |name: &TableName| vec![catalog::database_key(&name.database), name.key(), name.partitions_prefix()];
-        let of_query = |query| query::tables(query, database).iter().flat_map(of_table).collect::<Vec<_>>();
+        let of_table = |name: &TableName| {
+            vec![catalog::database_key(&name.database), name.key(), name.partitions_prefix()]
+        };
+        let of_query =
+            |query| query::tables(query, database).iter().flat_map(of_table).collect::<Vec<_>>();
         let prefixes = match statement {
-            Statement::Query(query) | Statement::Insert { target: Target::Directory(..), query, .. } => of_query(query),
-            Statement::Insert { target: Target::Table(name, _), query, .. } => [of_table(name), of_query(query)].concat(),
-            Statement::CreateTable(table) => {
-                [of_table(&table.name), table.query.as_deref().map(of_query).unwrap_or_default()].concat()
+            Statement::Query(query)
+            | Statement::Insert { target: Target::Directory(..), query, .. } => of_query(query),
+            Statement::Insert { target: Target::Table(name, _), query, .. } => {
+                [of_table(name), of_query(query)].concat()
             }
-            Statement::CreateDatabase { name, .. } | Statement::Use(name) => vec![catalog::database_key(name)],
-            Statement::ShowTables(name) => vec![catalog::database_key(name), catalog::tables_prefix(name)],
+            Statement::CreateTable(table) => {
+                [of_table(&table.name), table.query.as_deref().map(of_query).unwrap_or_default()]
+                    .concat()
+            }
+            Statement::CreateDatabase { name, .. } | Statement::Use(name) => {
+                vec![catalog::database_key(name)]
+            }
+            Statement::ShowTables(name) => {
+                vec![catalog::database_key(name), catalog::tables_prefix(name)]
+            }
             Statement::DropDatabase { name, .. } => {
-                vec![catalog::database_key(name), catalog::tables_prefix(name), catalog::partitions_prefix(name)]
+                vec![
+                    catalog::database_key(name),
+                    catalog::tables_prefix(name),
+                    catalog::partitions_prefix(name),
+                ]
             }
             Statement::DropTable { name, .. }
             | Statement::AddPartitions { table: name, .. }
@@ -110,14 +126,25 @@ impl Job {
     }
 
     /// `client` acts for the user.
-    pub async fn plan(self, records: &[Record], client: &Client, session: &SessionState) -> Result<Plan> {
+    pub async fn plan(
+        self,
+        records: &[Record],
+        client: &Client,
+        session: &SessionState,
+    ) -> Result<Plan> {
         let mut plan = match self.0 {
             Request::Builtin(plan) => *plan,
             Request::Sql { statement, database } => {
-                Planner { catalog: Catalog::new(records), client, session, database: &database }.plan(statement).await?
+                Planner { catalog: Catalog::new(records), client, session, database: &database }
+                    .plan(statement)
+                    .await?
             }
         };
-        plan.query = plan.query.map(|query| session.optimize(&query)).transpose().map_err(|error| explain(&error))?;
+        plan.query = plan
+            .query
+            .map(|query| session.optimize(&query))
+            .transpose()
+            .map_err(|error| explain(&error))?;
         Ok(plan)
     }
 }
@@ -126,19 +153,30 @@ impl Planner<'_> {
     async fn plan(&self, statement: Statement) -> Result<Plan> {
         match statement {
             Statement::Query(query) => Ok(Plan::returning(self.query(query)?)),
-            Statement::Insert { target: Target::Directory(path, layout), query, .. } => self.overwrite_directory(&path, layout, query),
-            Statement::Insert { target: Target::Table(name, spec), overwrite, query } => self.insert(&name, &spec, overwrite, query),
+            Statement::Insert { target: Target::Directory(path, layout), query, .. } => {
+                self.overwrite_directory(&path, layout, query)
+            }
+            Statement::Insert { target: Target::Table(name, spec), overwrite, query } => {
+                self.insert(&name, &spec, overwrite, query)
+            }
             Statement::CreateDatabase { name, if_not_exists, comment, location } => {
                 self.create_database(&name, if_not_exists, comment, location)
             }
-            Statement::DropDatabase { name, if_exists, cascade } => self.drop_database(&name, if_exists, cascade).await,
-            Statement::Use(name) => self.catalog.database(&name).map(|_| Plan { database: Some(name), ..Plan::default() }),
+            Statement::DropDatabase { name, if_exists, cascade } => {
+                self.drop_database(&name, if_exists, cascade).await
+            }
+            Statement::Use(name) => self
+                .catalog
+                .database(&name)
+                .map(|_| Plan { database: Some(name), ..Plan::default() }),
             Statement::CreateTable(table) => self.create_table(*table).await,
             Statement::DropTable { name, if_exists } => self.drop_table(&name, if_exists),
             Statement::AddPartitions { table, if_not_exists, partitions } => {
                 self.add_partitions(&table, if_not_exists, partitions).await
             }
-            Statement::DropPartitions { table, if_exists, specs } => self.drop_partitions(&table, if_exists, &specs),
+            Statement::DropPartitions { table, if_exists, specs } => {
+                self.drop_partitions(&table, if_exists, &specs)
+            }
             Statement::ShowDatabases => self.show_databases(),
             Statement::ShowTables(database) => self.show_tables(&database),
             Statement::ShowPartitions(name) => self.show_partitions(&name),
@@ -173,11 +211,19 @@ impl Plan {
                 && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<TextTable>()
             {
                 let partitions = table.prune(&scan.filters)?.into_iter();
-                inputs.extend(partitions.map(|partition| (partition.location.clone(), !partition.values.is_empty())));
+                inputs.extend(
+                    partitions.map(|partition| {
+                        (partition.location.clone(), !partition.values.is_empty())
+                    }),
+                );
             }
             Ok(TreeNodeRecursion::Continue)
         };
-        self.query.as_ref().map(|query| query.apply_with_subqueries(note)).transpose().map_err(|error| explain(&error))?;
+        self.query
+            .as_ref()
+            .map(|query| query.apply_with_subqueries(note))
+            .transpose()
+            .map_err(|error| explain(&error))?;
         Ok(inputs)
     }
 
@@ -188,16 +234,24 @@ impl Plan {
             if inputs.get(path) != Some(&true) {
                 return Err(Error::no_such_path(path));
             }
-            self.notices.push(format!("the partition directory {path} is missing, and was read as empty"));
+            self.notices
+                .push(format!("the partition directory {path} is missing, and was read as empty"));
         }
         Ok(())
     }
 
     /// The query over the pinned files. It has one partition, which yields the result, or for a
     /// plan that writes the [`Written`] files. `session` must hold an `Environment`.
-    pub async fn executable(&self, mut session: SessionState, pinned: Vec<Input>, parallelism: Parallelism) -> Result<Arc<dyn ExecutionPlan>> {
-        let query = self.query.as_ref().ok_or_else(|| Error::invalid("the statement has no query"))?;
-        let files = pinned.into_iter().map(|input| (input.path, input.files.unwrap_or_default())).collect();
+    pub async fn executable(
+        &self,
+        mut session: SessionState,
+        pinned: Vec<Input>,
+        parallelism: Parallelism,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let query =
+            self.query.as_ref().ok_or_else(|| Error::invalid("the statement has no query"))?;
+        let files =
+            pinned.into_iter().map(|input| (input.path, input.files.unwrap_or_default())).collect();
         let (Parallelism::Threads(partitions) | Parallelism::Slots(partitions)) = parallelism;
         session.config_mut().set_extension(Arc::new(Pinned { files, parallelism }));
         session.config_mut().options_mut().execution.target_partitions = partitions;
@@ -213,12 +267,18 @@ impl Plan {
     }
 
     /// The operations that give the job its effect.
-    pub fn commit(&self, job: JobId, lease: LeaseId, mut written: Vec<Written>) -> Result<Vec<Operation>> {
+    pub fn commit(
+        &self,
+        job: JobId,
+        lease: LeaseId,
+        mut written: Vec<Written>,
+    ) -> Result<Vec<Operation>> {
         let mut operations = self.changes.clone();
         let Some(Output { directory, naming, .. }) = &self.output else { return Ok(operations) };
         written.retain(|file| file.rows > 0);
         written.sort_by_key(|file| file.partition);
-        let empty = Content { replication: WriteOptions::default().replication, blocks: Vec::new() };
+        let empty =
+            Content { replication: WriteOptions::default().replication, blocks: Vec::new() };
         let mut contents: Vec<Content> = written.into_iter().map(|file| file.content).collect();
         // Scripts read `DIRECTORY/*`, which must match something.
         if contents.is_empty() && !matches!(naming, Naming::Appended) {
@@ -231,7 +291,12 @@ impl Plan {
         };
         let marker = matches!(naming, Naming::Hadoop).then(|| ("_SUCCESS".to_owned(), empty));
         for (name, content) in (0..).map(name).zip(contents).chain(marker) {
-            operations.push(Operation::CreateFile { path: directory.child(&name)?, lease, content, overwrite: false });
+            operations.push(Operation::CreateFile {
+                path: directory.child(&name)?,
+                lease,
+                content,
+                overwrite: false,
+            });
         }
         Ok(operations)
     }

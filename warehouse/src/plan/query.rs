@@ -10,7 +10,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as PlanResult;
 use datafusion::functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
-use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion::logical_expr::{
+    AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{self, Query, visit_relations};
 use kerf_protocol::Result;
@@ -27,7 +29,8 @@ use crate::read::TextTable;
 pub fn tables(query: &Query, database: &str) -> Vec<TableName> {
     let mut names = Vec::new();
     let _ = visit_relations(query, |name| {
-        let parts: Vec<&str> = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
+        let parts: Vec<&str> =
+            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
         match parts[..] {
             [table] => names.extend(table_name(database, table)),
             [database, table] => names.extend(table_name(database, table)),
@@ -40,24 +43,42 @@ pub fn tables(query: &Query, database: &str) -> Vec<TableName> {
 
 impl Planner<'_> {
     pub(super) fn query(&self, query: Box<Query>) -> Result<LogicalPlan> {
-        SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query)).map_err(|error| explain(&error))
+        SqlToRel::new(self)
+            .sql_statement_to_plan(ast::Statement::Query(query))
+            .map_err(|error| explain(&error))
     }
 
     fn text_table(&self, name: &TableName) -> Result<TextTable> {
         let table = self.catalog.table(name)?;
         let partitions = match table.partitioned_by.is_empty() {
             true => vec![Partition { values: Vec::new(), location: table.location }],
-            false => self.catalog.list(&name.partitions_prefix())?.into_iter().map(|(_, partition)| partition).collect(),
+            false => self
+                .catalog
+                .list(&name.partitions_prefix())?
+                .into_iter()
+                .map(|(_, partition)| partition)
+                .collect(),
         };
         let columns = table.columns.into_iter().enumerate();
-        let columns = columns.map(|(field, column)| Column { name: column.name, source: Source::Field(field), kind: column.kind });
-        Ok(TextTable { layout: table.layout, columns: columns.collect(), partitioned_by: table.partitioned_by, partitions, required: None })
+        let columns = columns.map(|(field, column)| Column {
+            name: column.name,
+            source: Source::Field(field),
+            kind: column.kind,
+        });
+        Ok(TextTable {
+            layout: table.layout,
+            columns: columns.collect(),
+            partitioned_by: table.partitioned_by,
+            partitions,
+            required: None,
+        })
     }
 }
 
 impl ContextProvider for Planner<'_> {
     fn get_table_source(&self, name: TableReference) -> PlanResult<Arc<dyn TableSource>> {
-        let table = table_name(name.schema().unwrap_or(self.database), name.table()).and_then(|name| self.text_table(&name));
+        let table = table_name(name.schema().unwrap_or(self.database), name.table())
+            .and_then(|name| self.text_table(&name));
         Ok(provider_as_source(Arc::new(table.map_err(carry)?)))
     }
 
@@ -68,7 +89,9 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        functions::ours(name).or_else(|| self.session.scalar_functions().get(name).filter(|_| BORROWED.contains(&name)).cloned())
+        functions::ours(name).or_else(|| {
+            self.session.scalar_functions().get(name).filter(|_| BORROWED.contains(&name)).cloned()
+        })
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {

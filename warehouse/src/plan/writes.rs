@@ -17,20 +17,38 @@ use crate::hiveql::PartitionSpec;
 use crate::write::FileShape;
 
 impl Planner<'_> {
-    pub(super) fn overwrite_directory(&self, path: &str, layout: Layout, query: Box<Query>) -> Result<Plan> {
+    pub(super) fn overwrite_directory(
+        &self,
+        path: &str,
+        layout: Layout,
+        query: Box<Query>,
+    ) -> Result<Plan> {
         let (directory, query) = (self.client.resolve(path)?, self.query(query)?);
-        let columns: Vec<_> = columns_of(&query)?.into_iter().map(|column| (column.name, column.kind)).collect();
+        let columns: Vec<_> =
+            columns_of(&query)?.into_iter().map(|column| (column.name, column.kind)).collect();
         // A lone column is a whole line, as in a cleaned log.
         let shape = Arc::new(FileShape { layout, delimited: columns.len() > 1, columns });
         let changes = vec![make_directories(&directory), Operation::Clear(directory.clone())];
-        Ok(Plan { output: Some(Output { directory, shape, naming: Naming::Hive }), changes, ..Plan::returning(query) })
+        Ok(Plan {
+            output: Some(Output { directory, shape, naming: Naming::Hive }),
+            changes,
+            ..Plan::returning(query)
+        })
     }
 
-    pub(super) fn insert(&self, name: &TableName, spec: &PartitionSpec, overwrite: bool, query: Box<Query>) -> Result<Plan> {
+    pub(super) fn insert(
+        &self,
+        name: &TableName,
+        spec: &PartitionSpec,
+        overwrite: bool,
+        query: Box<Query>,
+    ) -> Result<Plan> {
         let (table, query) = (self.catalog.table(name)?, self.query(query)?);
         let (given, wanted) = (columns_of(&query)?.len(), table.columns.len());
         if given != wanted {
-            return Err(Error::invalid(format!("{name} has {wanted} column(s), and the query gives {given}")));
+            return Err(Error::invalid(format!(
+                "{name} has {wanted} column(s), and the query gives {given}"
+            )));
         }
         let mut changes = vec![self.catalog.expect(&name.key())];
         let mut directory = table.location.clone();
@@ -43,21 +61,30 @@ impl Planner<'_> {
                 Some(partition) => partition.location,
                 None => {
                     let location = table.location.resolve(&partition_name)?;
-                    changes.push(catalog::put(key, &Partition { values, location: location.clone() }));
+                    changes
+                        .push(catalog::put(key, &Partition { values, location: location.clone() }));
                     location
                 }
             };
         }
         changes.push(make_directories(&directory));
         changes.extend(overwrite.then(|| Operation::Clear(directory.clone())));
-        let output = table_output(&table, directory, if overwrite { Naming::Hive } else { Naming::Appended });
+        let output = table_output(
+            &table,
+            directory,
+            if overwrite { Naming::Hive } else { Naming::Appended },
+        );
         Ok(Plan { output: Some(output), changes, ..Plan::returning(query) })
     }
 }
 
 pub(super) fn table_output(table: &Table, directory: Path, naming: Naming) -> Output {
     let columns = table.columns.iter().map(|column| (column.name.clone(), column.kind)).collect();
-    Output { directory, shape: Arc::new(FileShape { layout: table.layout.clone(), columns, delimited: true }), naming }
+    Output {
+        directory,
+        shape: Arc::new(FileShape { layout: table.layout.clone(), columns, delimited: true }),
+        naming,
+    }
 }
 
 /// The columns of a table that could hold the query's rows.
@@ -66,9 +93,13 @@ pub(super) fn columns_of(query: &LogicalPlan) -> Result<Vec<TableColumn>> {
         let kind = match data_type {
             DataType::Null | DataType::Utf8View => Some(ColumnType::String),
             DataType::UInt64 => Some(ColumnType::BigInt),
-            _ => TYPE_NAMES.iter().map(|(_, kind)| *kind).find(|kind| kind.data_type() == *data_type),
+            _ => {
+                TYPE_NAMES.iter().map(|(_, kind)| *kind).find(|kind| kind.data_type() == *data_type)
+            }
         };
-        let kind = kind.ok_or_else(|| Error::invalid(format!("column {name} is a {data_type}, which cannot be stored")))?;
+        let kind = kind.ok_or_else(|| {
+            Error::invalid(format!("column {name} is a {data_type}, which cannot be stored"))
+        })?;
         Ok(TableColumn { name: name.clone(), kind, comment: None })
     };
     query.schema().fields().iter().map(|field| column(field.name(), field.data_type())).collect()

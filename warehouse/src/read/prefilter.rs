@@ -11,14 +11,22 @@ pub fn required(filter: &Expr, is_stored_text: &impl Fn(&str) -> bool) -> Option
     let in_line = |value: &Expr| is_excerpt(value, is_stored_text).then_some(());
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => Literals::both(required(left, is_stored_text), required(right, is_stored_text)),
-            Operator::Or => Literals::either(required(left, is_stored_text), required(right, is_stored_text)),
+            Operator::And => {
+                Literals::both(required(left, is_stored_text), required(right, is_stored_text))
+            }
+            Operator::Or => {
+                Literals::either(required(left, is_stored_text), required(right, is_stored_text))
+            }
             Operator::Eq => in_line(left).and_then(|()| Literals::exact(text(right)?)),
             _ => None,
         },
-        Expr::Like(Like { negated: false, expr, pattern, escape_char: None | Some('\\'), case_insensitive: false }) => {
-            in_line(expr).and_then(|()| Literals::of_like(text(pattern)?))
-        }
+        Expr::Like(Like {
+            negated: false,
+            expr,
+            pattern,
+            escape_char: None | Some('\\'),
+            case_insensitive: false,
+        }) => in_line(expr).and_then(|()| Literals::of_like(text(pattern)?)),
         Expr::InList(InList { expr, list, negated: false }) => {
             in_line(expr)?;
             list.iter().map(|item| Literals::exact(text(item)?)).reduce(Literals::either)?

@@ -45,26 +45,41 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn plan(self: Arc<Self>, partitions: Vec<Vec<Split>>, environment: Arc<Environment>) -> Arc<dyn ExecutionPlan> {
+    pub fn plan(
+        self: Arc<Self>,
+        partitions: Vec<Vec<Split>>,
+        environment: Arc<Environment>,
+    ) -> Arc<dyn ExecutionPlan> {
         let columns = self.columns.iter().map(|column| (&column.name, column.kind));
-        let columns = columns.chain(self.partition_columns.iter().map(|(name, kind, _)| (name, *kind)));
-        let fields: Vec<Field> = columns.map(|(name, kind)| Field::new(name, kind.data_type(), true)).collect();
+        let columns =
+            columns.chain(self.partition_columns.iter().map(|(name, kind, _)| (name, *kind)));
+        let fields: Vec<Field> =
+            columns.map(|(name, kind)| Field::new(name, kind.data_type(), true)).collect();
         let schema = TableSchema::builder(Arc::new(Schema::new(fields))).build();
         let source = TextSource { scan: self, schema, environment, metrics: Default::default() };
-        let file = |split: Split| PartitionedFile::new("split", split.range.end - split.range.start).with_extension(split);
-        let groups = partitions.into_iter().map(|splits| FileGroup::new(splits.into_iter().map(file).collect()));
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-            .with_file_groups(groups.collect())
-            // Or partitions would take each other's splits, and lines would change their order.
-            .with_preserve_order(true);
+        let file = |split: Split| {
+            PartitionedFile::new("split", split.range.end - split.range.start).with_extension(split)
+        };
+        let groups = partitions
+            .into_iter()
+            .map(|splits| FileGroup::new(splits.into_iter().map(file).collect()));
+        let config =
+            FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+                .with_file_groups(groups.collect())
+                // Or partitions would take each other's splits, and lines would change their order.
+                .with_preserve_order(true);
         DataSourceExec::from_data_source(config.build())
     }
 
     /// The reverse of [`Scan::plan`].
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<(Arc<Self>, Vec<Vec<Split>>)> {
-        let config = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref::<FileScanConfig>()?;
+        let config = plan
+            .downcast_ref::<DataSourceExec>()?
+            .data_source()
+            .downcast_ref::<FileScanConfig>()?;
         let source = config.file_source().downcast_ref::<TextSource>()?;
-        let splits = |group: &FileGroup| group.iter().filter_map(|file| file.extension().cloned()).collect();
+        let splits =
+            |group: &FileGroup| group.iter().filter_map(|file| file.extension().cloned()).collect();
         Some((source.scan.clone(), config.file_groups.iter().map(splits).collect()))
     }
 }
@@ -85,7 +100,12 @@ struct TextSource {
 }
 
 impl FileSource for TextSource {
-    fn create_file_opener(&self, _: Arc<dyn ObjectStore>, _: &FileScanConfig, _: usize) -> PlanResult<Arc<dyn FileOpener>> {
+    fn create_file_opener(
+        &self,
+        _: Arc<dyn ObjectStore>,
+        _: &FileScanConfig,
+        _: usize,
+    ) -> PlanResult<Arc<dyn FileOpener>> {
         Ok(Arc::new(self.clone()))
     }
 
@@ -119,7 +139,9 @@ impl FileSource for TextSource {
 
 impl FileOpener for TextSource {
     fn open(&self, file: PartitionedFile) -> PlanResult<FileOpenFuture> {
-        let split = file.extension::<Split>().ok_or_else(|| internal_datafusion_err!("a file without its split"))?;
+        let split = file
+            .extension::<Split>()
+            .ok_or_else(|| internal_datafusion_err!("a file without its split"))?;
         let reading = SplitReader::new(self, split.clone()).map_err(carry)?;
         let batches = stream::try_unfold(reading, |mut reading| async move {
             Ok(reading.next_batch().await.map_err(carry)?.map(|batch| (batch, reading)))
@@ -146,7 +168,8 @@ impl SplitReader {
     fn new(source: &TextSource, split: Split) -> Result<Self> {
         let Scan { layout, columns, partition_columns, literals } = &*source.scan;
         let typed = |(_, kind, place): &(String, ColumnType, usize)| {
-            let text: ArrayRef = Arc::new(StringArray::from(vec![split.partition_values[*place].as_str()]));
+            let text: ArrayRef =
+                Arc::new(StringArray::from(vec![split.partition_values[*place].as_str()]));
             ScalarValue::try_from_array(&convert(&text, *kind)?, 0).map_err(|error| explain(&error))
         };
         let start = split.range.start;
@@ -154,9 +177,18 @@ impl SplitReader {
             environment: source.environment.clone(),
             schema: source.schema.table_schema().clone(),
             partition_values: partition_columns.iter().map(typed).collect::<Result<_>>()?,
-            reader: source.environment.client.reader(split.file.clone(), start - split.first_block_start),
+            reader: source
+                .environment
+                .client
+                .reader(split.file.clone(), start - split.first_block_start),
             splitter: Some(LineSplitter::new(split.range.clone())),
-            scanner: Scanner::new(split.file.path.as_str(), start == 0, layout.clone(), columns, literals.as_ref()),
+            scanner: Scanner::new(
+                split.file.path.as_str(),
+                start == 0,
+                layout.clone(),
+                columns,
+                literals.as_ref(),
+            ),
             plain: Vec::new(),
             position: start,
             frames: 0,
@@ -183,7 +215,9 @@ impl SplitReader {
             columns.push(value.to_array_of_size(rows).map_err(|error| explain(&error))?);
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map(Some).map_err(Error::invalid)
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+            .map(Some)
+            .map_err(Error::invalid)
     }
 
     async fn take_frame(&mut self) -> Result<()> {
@@ -205,7 +239,8 @@ impl SplitReader {
         splitter.feed(&self.plain, take).map_err(about_file)?;
         self.splitter = Some(splitter);
 
-        let inside = self.split.range.end.saturating_sub(self.position).min(self.plain.len() as u64);
+        let inside =
+            self.split.range.end.saturating_sub(self.position).min(self.plain.len() as u64);
         self.position += self.plain.len() as u64;
         let mut tally = self.environment.tally.lock();
         tally.scanned_bytes += inside;

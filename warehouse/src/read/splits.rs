@@ -38,7 +38,9 @@ pub fn deal(files: &[(&File, &[String])], parallelism: Parallelism) -> Vec<Vec<S
     let total: u64 = files.iter().map(|(file, _)| file.bytes()).sum();
     let (task_bytes, by_holder) = match parallelism {
         Parallelism::Threads(threads) => (total.div_ceil(threads as u64), false),
-        Parallelism::Slots(slots) => (total.div_ceil(slots as u64 * TASKS_PER_SLOT).min(TASK_BYTES_MAX), true),
+        Parallelism::Slots(slots) => {
+            (total.div_ceil(slots as u64 * TASKS_PER_SLOT).min(TASK_BYTES_MAX), true)
+        }
     };
     let task_bytes = task_bytes.max(1).next_multiple_of(GRAIN_BYTES);
 
@@ -88,26 +90,36 @@ mod tests {
     use super::*;
 
     fn random_file(rng: &mut StdRng, number: usize) -> File {
-        let (block_bytes, count) = (rng.random_range(1..=128) * GRAIN_BYTES, rng.random_range(0..9));
+        let (block_bytes, count) =
+            (rng.random_range(1..=128) * GRAIN_BYTES, rng.random_range(0..9));
         let block = |index| {
-            let bytes = if index + 1 == count { rng.random_range(1..=block_bytes) } else { block_bytes };
+            let bytes =
+                if index + 1 == count { rng.random_range(1..=block_bytes) } else { block_bytes };
             let nodes = (0..5).choose_multiple(rng, 2).into_iter();
-            let holders = nodes.map(|node| Location { node: NodeId(node), address: ([127, 0, 0, 1], 1).into() });
+            let holders = nodes
+                .map(|node| Location { node: NodeId(node), address: ([127, 0, 0, 1], 1).into() });
             LocatedBlock { block: Block { id: BlockId(index), bytes }, holders: holders.collect() }
         };
-        File { path: format!("/{number}").parse().unwrap(), blocks: (0..count).map(block).collect() }
+        File {
+            path: format!("/{number}").parse().unwrap(),
+            blocks: (0..count).map(block).collect(),
+        }
     }
 
     #[test]
     fn the_ranges_tile_each_file_in_order_and_each_task_has_a_holder() {
         for seed in 0..200 {
             let mut rng = StdRng::seed_from_u64(seed);
-            let files: Vec<File> = (0..seed as usize % 6).map(|number| random_file(&mut rng, number)).collect();
-            let inputs: Vec<(&File, &[String])> = files.iter().map(|file| (file, &[][..])).collect();
-            let (local, spread) = (deal(&inputs, Parallelism::Threads(3)), deal(&inputs, Parallelism::Slots(6)));
+            let files: Vec<File> =
+                (0..seed as usize % 6).map(|number| random_file(&mut rng, number)).collect();
+            let inputs: Vec<(&File, &[String])> =
+                files.iter().map(|file| (file, &[][..])).collect();
+            let (local, spread) =
+                (deal(&inputs, Parallelism::Threads(3)), deal(&inputs, Parallelism::Slots(6)));
             assert!(local.len() <= 3, "seed {seed}");
             for task in &spread {
-                let holds_all = |node| task.iter().all(|split| split.holders.contains(&NodeId(node)));
+                let holds_all =
+                    |node| task.iter().all(|split| split.holders.contains(&NodeId(node)));
                 assert!((0..5).any(holds_all), "seed {seed}");
             }
             for tasks in [local, spread] {
@@ -118,7 +130,10 @@ mod tests {
                         assert_eq!(split.range.start, covered, "seed {seed}");
                         covered = split.range.end;
                         let needed = file.bytes().min(covered + LINE_BYTES_MAX as u64 + 1);
-                        assert!(split.first_block_start + split.file.bytes() >= needed, "seed {seed}");
+                        assert!(
+                            split.first_block_start + split.file.bytes() >= needed,
+                            "seed {seed}"
+                        );
                     }
                     assert_eq!(covered, file.bytes(), "seed {seed}");
                 }

@@ -53,39 +53,63 @@ impl TextTable {
                 convert(&(Arc::new(StringArray::from_iter_values(values)) as ArrayRef), column.kind)
             };
             let columns = self.partitioned_by.iter().enumerate().map(column).collect::<Result<_>>();
-            let batch = RecordBatch::try_new(Arc::new(self.partition_schema()), columns.map_err(carry)?)?;
+            let batch =
+                RecordBatch::try_new(Arc::new(self.partition_schema()), columns.map_err(carry)?)?;
             let passes = filter.evaluate(&batch)?.into_array(kept.len())?;
-            let passes = passes.as_boolean_opt().ok_or_else(|| internal_datafusion_err!("a filter is no condition"))?;
+            let passes = passes
+                .as_boolean_opt()
+                .ok_or_else(|| internal_datafusion_err!("a filter is no condition"))?;
             let mut rows = 0..;
-            kept.retain(|_| rows.next().is_some_and(|row| passes.is_valid(row) && passes.value(row)));
+            kept.retain(|_| {
+                rows.next().is_some_and(|row| passes.is_valid(row) && passes.value(row))
+            });
         }
         Ok(kept)
     }
 
     fn partition_schema(&self) -> Schema {
-        let fields = self.partitioned_by.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true));
+        let fields = self
+            .partitioned_by
+            .iter()
+            .map(|column| Field::new(&column.name, column.kind.data_type(), true));
         Schema::new(fields.collect::<Vec<_>>())
     }
 
     /// `None` unless the partition columns alone decide the filter.
     fn partition_filter(&self, filter: &Expr) -> Option<Arc<dyn PhysicalExpr>> {
-        let schema = DFSchema::try_from(self.partition_schema()).ok().filter(|_| filter.any_column_refs())?;
-        create_physical_expr(&unnormalize_col(filter.clone()), &schema, &Default::default(), &Default::default()).ok()
+        let schema = DFSchema::try_from(self.partition_schema())
+            .ok()
+            .filter(|_| filter.any_column_refs())?;
+        create_physical_expr(
+            &unnormalize_col(filter.clone()),
+            &schema,
+            &Default::default(),
+            &Default::default(),
+        )
+        .ok()
     }
 }
 
 #[async_trait]
 impl TableProvider for TextTable {
     fn schema(&self) -> SchemaRef {
-        let stored = self.columns.iter().map(|column| Arc::new(Field::new(&column.name, column.kind.data_type(), true)));
-        Arc::new(Schema::new(stored.chain(self.partition_schema().fields().to_vec()).collect::<Vec<_>>()))
+        let stored = self
+            .columns
+            .iter()
+            .map(|column| Arc::new(Field::new(&column.name, column.kind.data_type(), true)));
+        Arc::new(Schema::new(
+            stored.chain(self.partition_schema().fields().to_vec()).collect::<Vec<_>>(),
+        ))
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
         let support = |filter: &&Expr| match self.partition_filter(filter) {
             Some(_) => TableProviderFilterPushDown::Exact,
             None => TableProviderFilterPushDown::Inexact,
@@ -116,27 +140,40 @@ impl TableProvider for TextTable {
         if !wanted.is_sorted() {
             return Err(internal_datafusion_err!("a scan's columns are out of order"));
         }
-        let partition_places = wanted.iter().filter_map(|index| index.checked_sub(self.columns.len()));
-        let is_stored_text =
-            |name: &str| self.columns.iter().any(|column| column.name == name && column.kind == ColumnType::String);
+        let partition_places =
+            wanted.iter().filter_map(|index| index.checked_sub(self.columns.len()));
+        let is_stored_text = |name: &str| {
+            self.columns
+                .iter()
+                .any(|column| column.name == name && column.kind == ColumnType::String)
+        };
         let literals = filters.iter().map(|filter| prefilter::required(filter, &is_stored_text));
         let scan = Scan {
             layout: self.layout.clone(),
             columns: wanted.iter().filter_map(|index| self.columns.get(*index).cloned()).collect(),
             partition_columns: partition_places
-                .map(|place| (self.partitioned_by[place].name.clone(), self.partitioned_by[place].kind, place))
+                .map(|place| {
+                    (
+                        self.partitioned_by[place].name.clone(),
+                        self.partitioned_by[place].kind,
+                        place,
+                    )
+                })
                 .collect(),
             literals: literals.fold(self.required.clone(), Literals::both),
         };
-        Ok(Arc::new(scan).plan(splits::deal(&files, pinned.parallelism), Environment::of(session.config())?))
+        Ok(Arc::new(scan)
+            .plan(splits::deal(&files, pinned.parallelism), Environment::of(session.config())?))
     }
 }
 
 fn refuse_compressed(path: &Path) -> Result<()> {
     match path.name().rsplit_once('.') {
-        Some((_, extension)) if COMPRESSED.contains(&extension.to_ascii_lowercase().as_str()) => Err(Error::invalid(format!(
-            "`{path}': jobs do not read compressed files; upload it unpacked, since kerf compresses what it stores"
-        ))),
+        Some((_, extension)) if COMPRESSED.contains(&extension.to_ascii_lowercase().as_str()) => {
+            Err(Error::invalid(format!(
+                "`{path}': jobs do not read compressed files; upload it unpacked, since kerf compresses what it stores"
+            )))
+        }
         _ => Ok(()),
     }
 }

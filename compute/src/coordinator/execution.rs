@@ -1,0 +1,158 @@
+//! Runs a job's query, in this process or across the executors, and passes its rows on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballista_core::serde::protobuf::PartitionStats;
+use datafusion::arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use kerf_client::Client;
+use kerf_protocol::job::{Event, Summary};
+use kerf_protocol::namenode::{File, Input};
+use kerf_protocol::{Error, LeaseId, Result};
+use kerf_warehouse::{Environment, Parallelism, Plan, Tally, Written, explain, text};
+
+use super::Coordinator;
+use super::active::{Active, Progress};
+use crate::shuffle;
+use crate::spread::Ledger;
+
+/// Up to this, tasks on other nodes cost more than they save.
+const SMALL_JOB_BYTES: u64 = 8 << 20;
+const RUNS_MAX: u32 = 4;
+const RERUN_PAUSE: Duration = Duration::from_millis(500);
+
+/// One try at the query, from the beginning.
+#[derive(Clone)]
+struct Run {
+    coordinator: Arc<Coordinator>,
+    job: Arc<Active>,
+    plan: Arc<Plan>,
+    environment: Arc<Environment>,
+    delivered: Arc<parking_lot::Mutex<Delivered>>,
+}
+
+#[derive(Default)]
+struct Delivered {
+    rows: u64,
+    files: Vec<Written>,
+}
+
+impl Coordinator {
+    pub(super) async fn execute(
+        self: &Arc<Self>,
+        client: &Client,
+        job: &Arc<Active>,
+        plan: &Arc<Plan>,
+        lease: LeaseId,
+        mut pinned: Vec<Input>,
+    ) -> Result<(Summary, Vec<Written>)> {
+        let input_bytes =
+            pinned.iter().flat_map(|input| input.files.iter().flatten()).map(File::bytes).sum();
+        job.report.lock().input_bytes = input_bytes;
+        if let Some(columns) = plan.columns() {
+            job.events.send(Event::Columns(columns)).await.map_err(Error::unavailable)?;
+        }
+        let mut runs = 0;
+        loop {
+            runs += 1;
+            job.report.lock().runs += 1;
+            let environment = Environment::new(client.clone(), lease, 0);
+            let run = Run {
+                coordinator: self.clone(),
+                job: job.clone(),
+                plan: plan.clone(),
+                environment,
+                delivered: Arc::default(),
+            };
+            let outcome = match self.slots_to_spread_over(input_bytes).await? {
+                Some(slots) => self.engine.compute(run.clone().spread(pinned, slots)).await?,
+                None => self.engine.compute(run.clone().in_process(pinned)).await?,
+            };
+            let Delivered { rows, files } = std::mem::take(&mut *run.delivered.lock());
+            match outcome {
+                Ok(tally) => {
+                    let rows_written = files.iter().map(|file| file.rows).sum();
+                    let notices = [plan.notices.clone(), tally.notices()].concat();
+                    return Ok((
+                        Summary { rows_returned: rows, rows_written, notices, database: None },
+                        files,
+                    ));
+                }
+                Err(error) if error.is_transient() && rows == 0 && runs < RUNS_MAX => {
+                    tracing::warn!("running {} again: {error}", job.id());
+                }
+                Err(error) if error.is_transient() && rows > 0 => {
+                    return Err(Error::unavailable(format!(
+                        "the result is incomplete; run the query again ({error})"
+                    )));
+                }
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(RERUN_PAUSE).await;
+            // The same blocks, with their holders as they are now.
+            pinned = client.pinned(lease).await?;
+        }
+    }
+
+    async fn slots_to_spread_over(&self, input_bytes: u64) -> Result<Option<usize>> {
+        if input_bytes <= SMALL_JOB_BYTES {
+            return Ok(None);
+        }
+        let live = self.engine.client.cluster().await?.live;
+        if live.len() <= 1 {
+            return Ok(None);
+        }
+        self.executors.link(&live);
+        Ok(Some(self.executors.slots().await).filter(|slots| *slots > 0))
+    }
+}
+
+impl Run {
+    async fn in_process(self, pinned: Vec<Input>) -> Result<Tally> {
+        *self.job.progress.lock() = Progress::InProcess(self.environment.clone());
+        let engine = &self.coordinator.engine;
+        let session = engine.session_in(self.environment.clone());
+        let context = session.task_ctx();
+        let plan =
+            self.plan.executable(session, pinned, Parallelism::Threads(engine.slots)).await?;
+        let mut batches = plan.execute(0, context).map_err(|error| explain(&error))?;
+        while let Some(batch) = batches.try_next().await.map_err(|error| explain(&error))? {
+            self.deliver(batch).await?;
+        }
+        Ok(self.environment.tally.lock().clone())
+    }
+
+    async fn spread(self, pinned: Vec<Input>, slots: usize) -> Result<Tally> {
+        let ledger = Ledger::new(self.job.user.clone(), self.environment.lease);
+        *self.job.progress.lock() = Progress::Spread(ledger.clone());
+        let Coordinator { engine, scheduler, .. } = &*self.coordinator;
+        let session = engine.session_in(self.environment.clone());
+        let plan = self.plan.executable(session.clone(), pinned, Parallelism::Slots(slots)).await?;
+        let (_files, result, tally) = scheduler.run(session, plan, ledger).await?;
+        for location in &result {
+            let (mut batches, mut rows) =
+                (shuffle::fetch(location, engine.client.credentials()).await?, 0);
+            while let Some(batch) = batches.try_next().await.map_err(Error::unavailable)? {
+                rows += batch.num_rows() as i64;
+                self.deliver(batch).await?;
+            }
+            if Into::<PartitionStats>::into(location.partition_stats).num_rows != rows {
+                return Err(Error::unavailable("a datanode sent only part of the result"));
+            }
+        }
+        Ok(tally)
+    }
+
+    async fn deliver(&self, batch: RecordBatch) -> Result<()> {
+        let count = batch.num_rows() as u64;
+        if self.plan.columns().is_none() {
+            self.delivered.lock().files.extend(Written::read(&batch)?);
+        } else if count > 0 {
+            let text = text::result_rows(&batch)?.into();
+            self.delivered.lock().rows += count;
+            self.job.events.send(Event::Rows { text, count }).await.map_err(Error::unavailable)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! What all of a node's jobs and tasks share: threads, memory and settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::SessionConfig;
+use kerf_client::Client;
+use kerf_protocol::namenode::Datanode;
+use kerf_protocol::{Error, Result, stored};
+use kerf_warehouse::{Codec, Environment, explain};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Config, STACK_BYTES, shuffle};
+
+pub struct Engine {
+    pub datanode: Datanode,
+    pub client: Client,
+    pub slots: usize,
+    pub shuffle_directory: PathBuf,
+    pub codec: Arc<Codec<BallistaPhysicalExtensionCodec>>,
+    pub session: SessionState,
+    /// Apart from the threads that serve storage and heartbeats, which a busy query must not delay.
+    threads: Handle,
+}
+
+impl Engine {
+    pub fn new(config: Config) -> Result<Self> {
+        let Config { datanode, client, scratch, slots, memory_bytes } = config;
+        if scratch.exists() {
+            std::fs::remove_dir_all(&scratch)
+                .map_err(|error| Error::from(error).about(scratch.display()))?;
+        }
+        let (shuffle_directory, spills) = (scratch.join("shuffle"), scratch.join("spills"));
+        stored::create_directory(&shuffle_directory)?;
+        stored::create_directory(&spills)?;
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_temp_file_path(spills)
+            .with_max_temp_directory_size(u64::MAX);
+        let runtime = runtime.build_arc().map_err(|error| explain(&error))?;
+
+        let settings = SessionConfig::new_with_ballista()
+            // The other way to fetch reports a peer that dies halfway as a fault of the query.
+            .with_ballista_shuffle_reader_remote_prefer_flight(true)
+            .with_ballista_use_tls(true)
+            .with_ballista_override_create_grpc_client_endpoint(shuffle::securing(
+                client.credentials(),
+            ))
+            .with_ballista_grpc_client_max_message_size(shuffle::MESSAGE_BYTES_MAX)
+            .set_u64("ballista.client.io_retries_times", 1)
+            .set_u64("ballista.client.io_retry_wait_time_ms", 100)
+            .set_usize(
+                "ballista.shuffle.sort_based.memory_limit_per_task_bytes",
+                memory_bytes / slots / 4,
+            );
+
+        let threads = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(slots)
+            .thread_name("compute")
+            .thread_stack_size(STACK_BYTES)
+            // One poll of a scan takes milliseconds, so the usual dozens between checks are too many.
+            .event_interval(2)
+            .global_queue_interval(2)
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            datanode,
+            client,
+            slots,
+            shuffle_directory,
+            codec: Arc::new(Codec(BallistaPhysicalExtensionCodec::default())),
+            session: kerf_warehouse::session(settings, runtime),
+            // It lasts as long as the process, and a runtime cannot be dropped from within another.
+            threads: Box::leak(Box::new(threads)).handle().clone(),
+        })
+    }
+
+    pub fn session_in(&self, environment: Arc<Environment>) -> SessionState {
+        let mut session = self.session.clone();
+        session.config_mut().set_extension(environment);
+        session
+    }
+
+    /// Runs work on the compute threads. Dropping the future stops it, and a panic becomes an error.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        Ok(AbortOnDropHandle::new(self.threads.spawn(work)).await?)
+    }
+}
