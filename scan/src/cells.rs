@@ -1,5 +1,7 @@
 //! Reads a cell's text as a number or a truth value, by Hive's rules.
 
+use std::ops::Range;
+
 /// The value, and whether it is all that the text said. Hive reads `1.5` as the integer 1.
 pub type Reading<T> = Option<(T, bool)>;
 
@@ -27,6 +29,24 @@ pub fn integer<T: TryFrom<i64>>(text: &[u8]) -> Reading<T> {
         false => i64::try_from(magnitude).ok()?,
     };
     Some((T::try_from(value).ok()?, exact))
+}
+
+/// As [`integer`], for a cell of a longer text. Up to eight digits take no loop, whose end would
+/// be mispredicted.
+#[inline]
+pub(crate) fn integer_within<T: TryFrom<i64>>(text: &[u8], cell: Range<usize>) -> Reading<T> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    if let (1..=8, Some(word)) = (cell.len(), text[..cell.end].last_chunk()) {
+        let digits =
+            (u64::from_le_bytes(*word) ^ (ONES * 0x30)) & (u64::MAX << (64 - 8 * cell.len()));
+        if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) == 0 {
+            let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+            let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+            let value = (fours * 10_000 + (fours >> 32)) & 0xffff_ffff;
+            return Some((T::try_from(value as i64).ok()?, true));
+        }
+    }
+    integer(&text[cell])
 }
 
 pub fn float<T: std::str::FromStr>(text: &[u8]) -> Reading<T> {
@@ -61,6 +81,25 @@ mod tests {
             assert_eq!(integer::<i64>(text.as_bytes()), None, "{text}");
         }
         assert_eq!(integer::<i8>(b"128"), None);
+    }
+
+    #[test]
+    fn the_shortcut_agrees_with_the_loop() {
+        use rand::prelude::*;
+        let mut rng = SmallRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let byte = |_| {
+                if rng.random_ratio(1, 12) { rng.random() } else { rng.random_range(b'/'..=b':') }
+            };
+            let text: Vec<u8> = (0..12).map(byte).collect();
+            for start in 0..=12 {
+                assert_eq!(
+                    integer_within::<i32>(&text, start..12),
+                    integer(&text[start..]),
+                    "{text:?}"
+                );
+            }
+        }
     }
 
     #[test]

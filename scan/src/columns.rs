@@ -1,11 +1,12 @@
 //! Collects the cells of one column into an Arrow array.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray,
+    ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringArray,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type,
@@ -47,27 +48,27 @@ impl ColumnType {
 
     pub(crate) fn builder(self) -> Box<dyn Builder> {
         fn numbers<T: ArrowPrimitiveType>(
-            parse: impl Fn(&[u8]) -> Reading<T::Native> + Send + 'static,
+            parse: impl Fn(&[u8], Range<usize>) -> Reading<T::Native> + Send + 'static,
         ) -> Box<dyn Builder> {
             let wrap = |values: Vec<_>, nulls| {
                 Arc::new(PrimitiveArray::<T>::new(values.into(), nulls)) as _
             };
-            Box::new(Values { values: Vec::new(), nulls: NullBufferBuilder::new(0), parse, wrap })
+            Box::new(Values { values: Vec::new(), nulls: Nulls::default(), parse, wrap })
         }
         match self {
             Self::String | Self::Bytes => Box::new(Strings::new(self == Self::String)),
             Self::Boolean => Box::new(Values {
                 values: Vec::new(),
-                nulls: NullBufferBuilder::new(0),
-                parse: cells::boolean,
+                nulls: Nulls::default(),
+                parse: |text: &[u8], cell| cells::boolean(&text[cell]),
                 wrap: |values, nulls| Arc::new(BooleanArray::new(values.into(), nulls)),
             }),
-            Self::TinyInt => numbers::<Int8Type>(cells::integer),
-            Self::SmallInt => numbers::<Int16Type>(cells::integer),
-            Self::Int => numbers::<Int32Type>(cells::integer),
-            Self::BigInt => numbers::<Int64Type>(cells::integer),
-            Self::Float => numbers::<Float32Type>(cells::float),
-            Self::Double => numbers::<Float64Type>(cells::float),
+            Self::TinyInt => numbers::<Int8Type>(cells::integer_within),
+            Self::SmallInt => numbers::<Int16Type>(cells::integer_within),
+            Self::Int => numbers::<Int32Type>(cells::integer_within),
+            Self::BigInt => numbers::<Int64Type>(cells::integer_within),
+            Self::Float => numbers::<Float32Type>(|text, cell| cells::float(&text[cell])),
+            Self::Double => numbers::<Float64Type>(|text, cell| cells::float(&text[cell])),
         }
     }
 }
@@ -97,16 +98,23 @@ pub(crate) struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     /// `None` if the row is too short.
-    #[inline]
-    pub fn get(&self, row: Row) -> Option<&'a [u8]> {
-        Some(match self.source {
-            Source::Field(field) => &self.text[self.index.cell(row, field)?],
-            Source::Line => &self.text[self.index.line(row)],
-        })
+    #[inline(always)]
+    fn range(&self, row: Row) -> Option<Range<usize>> {
+        match self.source {
+            Source::Field(field) => self.index.cell(row, field),
+            Source::Line => Some(self.index.line(row)),
+        }
     }
 
+    #[inline(always)]
+    pub fn get(&self, row: Row) -> Option<&'a [u8]> {
+        self.range(row).map(|cell| &self.text[cell])
+    }
+
+    #[inline(always)]
     fn is_null(&self, cell: &[u8]) -> bool {
-        self.null_marker == Some(cell)
+        // The first byte settles it without a call, and without a branch on the cell's length.
+        self.null_marker.is_some_and(|marker| marker.first() == cell.first() && marker == cell)
     }
 }
 
@@ -116,29 +124,51 @@ pub(crate) trait Builder: Send {
     fn finish(&mut self) -> ArrayRef;
 }
 
-struct Values<T, P> {
-    values: Vec<T>,
-    nulls: NullBufferBuilder,
-    parse: P,
-    wrap: fn(Vec<T>, Option<arrow::buffer::NullBuffer>) -> ArrayRef,
+/// The rows that are NULL. They are few, so the others should cost nothing.
+#[derive(Default)]
+struct Nulls(Vec<usize>);
+
+impl Nulls {
+    fn finish(&mut self, rows: usize) -> Option<NullBuffer> {
+        (!self.0.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(rows);
+            valid.append_n(rows, true);
+            self.0.drain(..).for_each(|row| valid.set_bit(row, false));
+            valid.finish().into()
+        })
+    }
 }
 
-impl<T: Default + Send, P: Fn(&[u8]) -> Reading<T> + Send> Builder for Values<T, P> {
+struct Values<T, P> {
+    values: Vec<T>,
+    nulls: Nulls,
+    parse: P,
+    wrap: fn(Vec<T>, Option<NullBuffer>) -> ArrayRef,
+}
+
+impl<T: Default + Send, P: Fn(&[u8], Range<usize>) -> Reading<T> + Send> Builder for Values<T, P> {
     fn append(&mut self, cells: &Cells, bad: &mut Vec<Row>) {
-        self.values.extend(cells.index.rows.iter().map(|&row| {
-            let cell = cells.get(row);
-            let is_null = cell.is_some_and(|cell| cell.is_empty() || cells.is_null(cell));
-            let reading = cell.filter(|_| !is_null).and_then(&self.parse);
+        let numbered = cells.index.rows.iter().enumerate();
+        let first = self.values.len();
+        self.values.extend(numbered.map(|(number, &row)| {
+            let cell = cells.range(row);
+            let is_null = cell
+                .clone()
+                .is_some_and(|cell| cell.is_empty() || cells.is_null(&cells.text[cell]));
+            let reading = cell.filter(|_| !is_null).and_then(|cell| (self.parse)(cells.text, cell));
             if !is_null && !matches!(reading, Some((_, true))) {
                 bad.push(row);
             }
-            self.nulls.append(reading.is_some());
+            if reading.is_none() {
+                self.nulls.0.push(first + number);
+            }
             reading.map(|(value, _)| value).unwrap_or_default()
         }));
     }
 
     fn finish(&mut self) -> ArrayRef {
-        (self.wrap)(take_keeping_room(&mut self.values), self.nulls.finish())
+        let nulls = self.nulls.finish(self.values.len());
+        (self.wrap)(take_keeping_room(&mut self.values), nulls)
     }
 }
 
@@ -147,12 +177,12 @@ struct Strings {
     is_text: bool,
     bytes: Vec<u8>,
     offsets: Vec<i32>,
-    nulls: NullBufferBuilder,
+    nulls: Nulls,
 }
 
 impl Strings {
     fn new(is_text: bool) -> Self {
-        Self { is_text, bytes: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0) }
+        Self { is_text, bytes: Vec::new(), offsets: vec![0], nulls: Nulls::default() }
     }
 
     /// Whether each value from number `first` on is UTF-8.
@@ -169,13 +199,15 @@ impl Strings {
 impl Builder for Strings {
     fn append(&mut self, cells: &Cells, bad: &mut Vec<Row>) {
         let first = self.offsets.len() - 1;
-        self.offsets.extend(cells.index.rows.iter().map(|&row| {
+        self.offsets.extend(cells.index.rows.iter().enumerate().map(|(number, &row)| {
             let cell = cells.get(row);
             if cell.is_none() {
                 bad.push(row);
             }
             let value = cell.filter(|cell| !cells.is_null(cell));
-            self.nulls.append(value.is_some());
+            if value.is_none() {
+                self.nulls.0.push(first + number);
+            }
             self.bytes.extend_from_slice(value.unwrap_or_default());
             self.bytes.len() as i32
         }));
@@ -198,7 +230,8 @@ impl Builder for Strings {
     fn finish(&mut self) -> ArrayRef {
         let offsets = OffsetBuffer::new(take_keeping_room(&mut self.offsets).into());
         self.offsets.push(0);
-        let (bytes, nulls) = (take_keeping_room(&mut self.bytes).into(), self.nulls.finish());
+        let (bytes, nulls) =
+            (take_keeping_room(&mut self.bytes).into(), self.nulls.finish(offsets.len() - 1));
         if self.is_text {
             // SAFETY: the offsets lie within the bytes, and `append` left each value UTF-8.
             Arc::new(unsafe { StringArray::new_unchecked(offsets, bytes, nulls) })

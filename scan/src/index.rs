@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 const STRIDE: usize = 64;
+/// Room in the index is made for this much text at a time.
+const PIECE_BYTES: usize = 128 * STRIDE;
 
 /// A bit for each of 64 bytes.
 struct Masks {
@@ -61,66 +63,69 @@ impl Index {
         if let Some(line_ends) = x86::find(self, text, delimiter) {
             return line_ends;
         }
-        self.find_with(text, |bytes| portable_masks(bytes, delimiter))
+        self.find_with(text, |bytes| portable_masks(bytes, delimiter), spell_out)
     }
 
+    /// `spell` writes a number for each set bit: its place, plus the second argument.
     #[inline(always)]
-    fn find_with(&mut self, text: &[u8], masks_of: impl Fn(&[u8; STRIDE]) -> Masks) -> usize {
-        let (strides, tail) = text.as_chunks::<STRIDE>();
-        let mut padded = [0; STRIDE];
-        padded[..tail.len()].copy_from_slice(tail);
-        let mut last = masks_of(&padded);
-        last.delimiters &= (1 << tail.len()) - 1;
-
+    fn find_with(
+        &mut self,
+        text: &[u8],
+        masks_of: impl Fn(&[u8; STRIDE]) -> Masks,
+        spell: impl Fn(u64, u32, &mut [u32; STRIDE]),
+    ) -> usize {
         let (mut cuts, mut ends) = (1, 0);
-        for (number, stride) in strides.iter().enumerate() {
-            self.note(masks_of(stride), number * STRIDE, &mut cuts, &mut ends);
+        for (number, piece) in text.chunks(PIECE_BYTES).enumerate() {
+            let (all_cuts, all_ends) = (room(&mut self.cuts, cuts), room(&mut self.ends, ends));
+            let mut offset = (number * PIECE_BYTES) as u32;
+            let (strides, tail) = piece.as_chunks::<STRIDE>();
+            let mut padded = [0; STRIDE];
+            padded[..tail.len()].copy_from_slice(tail);
+            for (stride, inside) in strides
+                .iter()
+                .map(|stride| (stride, u64::MAX))
+                .chain([(&padded, (1 << tail.len()) - 1)])
+            {
+                let Masks { delimiters, mut line_ends } = masks_of(stride);
+                let all = (delimiters | line_ends) & inside;
+                spell(all, offset + 1, all_cuts[cuts..].first_chunk_mut().expect("there is room"));
+                // Writes one end whether or not there is one, since a branch would be mispredicted.
+                loop {
+                    let below = line_ends.wrapping_sub(1) & !line_ends;
+                    all_ends[ends] = cuts as u32 + (all & below).count_ones();
+                    ends += usize::from(line_ends != 0);
+                    line_ends &= line_ends.wrapping_sub(1);
+                    if line_ends == 0 {
+                        break;
+                    }
+                }
+                (cuts, offset) = (cuts + all.count_ones() as usize, offset + STRIDE as u32);
+            }
         }
-        self.note(last, strides.len() * STRIDE, &mut cuts, &mut ends);
         ends
     }
-
-    /// Writes eight cuts and one end whether or not there are as many, and counts only the real
-    /// ones: a branch on their number would be mispredicted on most lines.
-    #[inline(always)]
-    fn note(&mut self, masks: Masks, offset: usize, cuts: &mut usize, ends: &mut usize) {
-        let all = masks.delimiters | masks.line_ends;
-        let (mut bits, count) = (all, all.count_ones() as usize);
-        for (group, slots) in room(&mut self.cuts, *cuts).chunks_exact_mut(8).enumerate() {
-            for slot in slots {
-                *slot = offset as u32 + 1 + bits.trailing_zeros();
-                bits &= bits.wrapping_sub(1);
-            }
-            if count <= 8 * (group + 1) {
-                break;
-            }
-        }
-        let mut bits = masks.line_ends;
-        for slot in room(&mut self.ends, *ends) {
-            let below = bits.wrapping_sub(1) & !bits;
-            *slot = *cuts as u32 + (all & below).count_ones();
-            bits &= bits.wrapping_sub(1);
-            if bits == 0 {
-                break;
-            }
-        }
-        *cuts += count;
-        *ends += masks.line_ends.count_ones() as usize;
-    }
 }
 
-/// The slots from `at` on that one stride can fill.
+/// Writes eight numbers at a time, whether or not there are as many.
 #[inline(always)]
-fn room(slots: &mut Vec<u32>, at: usize) -> &mut [u32] {
-    if slots.len() < at + STRIDE {
-        grow(slots);
+fn spell_out(mut bits: u64, base: u32, slots: &mut [u32; STRIDE]) {
+    for group in slots.as_chunks_mut::<8>().0 {
+        for slot in group {
+            *slot = base + bits.trailing_zeros();
+            bits &= bits.wrapping_sub(1);
+        }
+        if bits == 0 {
+            break;
+        }
     }
-    &mut slots[at..at + STRIDE]
 }
 
-#[cold]
-fn grow(slots: &mut Vec<u32>) {
-    slots.resize(2 * slots.len() + 2 * STRIDE, 0);
+/// Makes room after the `used` slots for all that one piece can write.
+fn room(slots: &mut Vec<u32>, used: usize) -> &mut [u32] {
+    if slots.len() < used + PIECE_BYTES + STRIDE {
+        slots.resize(2 * used + PIECE_BYTES + STRIDE, 0);
+    }
+    slots
 }
 
 /// For any processor: eight bytes at a time, in a word.
@@ -142,7 +147,7 @@ fn portable_masks(bytes: &[u8; STRIDE], delimiter: u8) -> Masks {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Index, Masks};
+    use super::{Index, Masks, STRIDE, spell_out};
 
     pub fn has_avx2() -> bool {
         is_x86_feature_detected!("avx2")
@@ -151,7 +156,9 @@ mod x86 {
     }
 
     pub fn has_avx512() -> bool {
-        has_avx2() && is_x86_feature_detected!("avx512bw")
+        has_avx2()
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vbmi2")
     }
 
     pub fn find(index: &mut Index, text: &[u8], delimiter: u8) -> Option<usize> {
@@ -163,19 +170,34 @@ mod x86 {
         has_avx2().then(|| unsafe { find_avx2(index, text, delimiter) })
     }
 
-    #[target_feature(enable = "avx512bw,bmi1,popcnt")]
+    #[target_feature(enable = "avx512bw,avx512vbmi2,bmi1,popcnt")]
     pub fn find_avx512(index: &mut Index, text: &[u8], delimiter: u8) -> usize {
-        index.find_with(text, |stride| {
-            // SAFETY: a stride has the 64 bytes that this loads, and they need no alignment.
-            let bytes = unsafe { _mm512_loadu_si512(stride.as_ptr().cast()) };
-            let equal = |wanted: u8| _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(wanted as i8));
+        // SAFETY: the array has the 64 bytes that this loads, and they need no alignment.
+        let load = |bytes: &[u8; STRIDE]| unsafe { _mm512_loadu_si512(bytes.as_ptr().cast()) };
+        let masks_of = |stride: &[u8; STRIDE]| {
+            let equal =
+                |wanted: u8| _mm512_cmpeq_epi8_mask(load(stride), _mm512_set1_epi8(wanted as i8));
             Masks { delimiters: equal(delimiter), line_ends: equal(b'\n') | equal(b'\r') }
+        };
+        let places = load(&std::array::from_fn(|place| place as u8));
+        index.find_with(text, masks_of, |bits, base, slots| {
+            let mut packed = _mm512_maskz_compress_epi8(bits, places);
+            for (number, group) in (1..).zip(slots.as_chunks_mut::<16>().0) {
+                let sixteen = _mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed));
+                let numbers = _mm512_add_epi32(sixteen, _mm512_set1_epi32(base as i32));
+                // SAFETY: the group has the 64 bytes that this stores, and they need no alignment.
+                unsafe { _mm512_storeu_si512(group.as_mut_ptr().cast(), numbers) };
+                if bits.count_ones() <= 16 * number {
+                    break;
+                }
+                packed = _mm512_alignr_epi32::<4>(packed, packed);
+            }
         })
     }
 
     #[target_feature(enable = "avx2,bmi1,popcnt")]
     pub fn find_avx2(index: &mut Index, text: &[u8], delimiter: u8) -> usize {
-        index.find_with(text, |stride| {
+        let masks_of = |stride: &[u8; STRIDE]| {
             let start = stride.as_ptr().cast::<__m256i>();
             // SAFETY: a stride has the twice 32 bytes that this loads, and they need no alignment.
             let (low, high) =
@@ -188,7 +210,8 @@ mod x86 {
                 half(low) | (half(high) << 32)
             };
             Masks { delimiters: equal(delimiter), line_ends: equal(b'\n') | equal(b'\r') }
-        })
+        };
+        index.find_with(text, masks_of, spell_out)
     }
 }
 
@@ -203,7 +226,7 @@ mod tests {
     /// Every implementation that this processor can run.
     fn finders() -> Vec<Finder> {
         let portable: Finder = |index, text, delimiter| {
-            index.find_with(text, |bytes| portable_masks(bytes, delimiter))
+            index.find_with(text, |bytes| portable_masks(bytes, delimiter), spell_out)
         };
         let mut finders = vec![portable, Index::find];
         #[cfg(target_arch = "x86_64")]
@@ -225,7 +248,7 @@ mod tests {
                 true => *[delimiter, delimiter, b'\n', b'\r'].choose(&mut rng).unwrap(),
                 false => rng.random(),
             };
-            let text: Vec<u8> = (0..seed * 2).map(byte).collect();
+            let text: Vec<u8> = (0..seed * if seed % 16 == 0 { 64 } else { 2 }).map(byte).collect();
             let is_end = |cut: &u32| b"\r\n".contains(&text[*cut as usize - 1]);
             let cuts = (1..=text.len() as u32)
                 .filter(|cut| is_end(cut) || text[*cut as usize - 1] == delimiter);

@@ -3,6 +3,8 @@
 //! A frame is a header of 13 bytes and a payload. The header holds a CRC32 of all that follows
 //! it in the frame, the codec, the plain length and the payload's length, little-endian.
 
+mod long_matches;
+
 use bytes::Bytes;
 
 use crate::{Error, Result};
@@ -12,6 +14,8 @@ pub const HEADER_BYTES: usize = 13;
 
 const RAW: u8 = 0;
 const LZ4: u8 = 1;
+/// LZ4 too, but of the kind that [`long_matches`] decodes faster.
+const LZ4_LONG: u8 = 2;
 
 /// A header whose lengths are within the limits. They are not yet checked against the CRC.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +34,7 @@ impl Header {
         let (plain_bytes, payload_bytes) = (word(frame, 5) as usize, word(frame, 9) as usize);
         let lengths_fit = match frame[4] {
             RAW => payload_bytes == plain_bytes,
-            LZ4 => payload_bytes < plain_bytes,
+            LZ4 | LZ4_LONG => payload_bytes < plain_bytes,
             _ => false,
         };
         if !lengths_fit || !(1..=PLAIN_BYTES_MAX).contains(&plain_bytes) {
@@ -51,24 +55,32 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 /// Makes a frame of 1 to [`PLAIN_BYTES_MAX`] bytes.
 pub fn encode(plain: &[u8]) -> Bytes {
     assert!((1..=PLAIN_BYTES_MAX).contains(&plain.len()));
-    let mut frame = vec![0; HEADER_BYTES + plain.len()];
-    // Compression pays if it saves a sixteenth; with less room than that, LZ4 gives up.
-    let room = &mut frame[HEADER_BYTES..][..plain.len() - plain.len().div_ceil(16)];
-    let (codec, payload_bytes) = match lz4::block::compress_to_buffer(plain, None, false, room) {
-        Ok(payload_bytes) => (LZ4, payload_bytes),
-        Err(_) => {
-            frame[HEADER_BYTES..].copy_from_slice(plain);
-            (RAW, plain.len())
-        }
-    };
-    frame.truncate(HEADER_BYTES + payload_bytes);
-    frame[4] = codec;
+    let mut frame = Vec::with_capacity(HEADER_BYTES + plain.len());
+    frame.resize(HEADER_BYTES, 0);
+    frame[4] = compress(plain, &mut frame);
+    let payload_bytes = frame.len() - HEADER_BYTES;
     frame[5..9].copy_from_slice(&(plain.len() as u32).to_le_bytes());
     frame[9..13].copy_from_slice(&(payload_bytes as u32).to_le_bytes());
     let checksum = crc32fast::hash(&frame[4..]);
     frame[..4].copy_from_slice(&checksum.to_le_bytes());
     // Writers hold a block's frames until it is acknowledged, so the spare room must go.
     Bytes::copy_from_slice(&frame)
+}
+
+/// Appends the payload to a header, and returns its codec.
+fn compress(plain: &[u8], frame: &mut Vec<u8>) -> u8 {
+    // What long matches do not shrink 2.5 times is no log, and needs the short ones too.
+    if long_matches::compress(plain, frame, HEADER_BYTES + plain.len() * 2 / 5) {
+        return LZ4_LONG;
+    }
+    // Compression pays if it saves a sixteenth; with less room than that, LZ4 gives up.
+    frame.resize(HEADER_BYTES + plain.len() - plain.len().div_ceil(16), 0);
+    let compressed = lz4::block::compress_to_buffer(plain, None, false, &mut frame[HEADER_BYTES..]);
+    frame.truncate(HEADER_BYTES + compressed.as_ref().unwrap_or(&0));
+    if compressed.is_err() {
+        frame.extend_from_slice(plain);
+    }
+    if compressed.is_ok() { LZ4 } else { RAW }
 }
 
 /// Checks that `frame` is exactly one undamaged frame.
@@ -85,13 +97,17 @@ pub fn decode(frame: &[u8], plain: &mut Vec<u8>) -> Result<()> {
     let header = verify(frame)?;
     let payload = &frame[HEADER_BYTES..];
     plain.resize(header.plain_bytes, 0);
-    if header.codec == RAW {
-        plain.copy_from_slice(payload);
-        return Ok(());
-    }
-    match lz4::block::decompress_to_buffer(payload, Some(header.plain_bytes as i32), plain) {
-        Ok(bytes) if bytes == header.plain_bytes => Ok(()),
-        _ => Err(Error::corrupt("a frame does not decompress")),
+    let decoded_bytes = match header.codec {
+        LZ4_LONG => long_matches::decompress(payload, plain),
+        LZ4 => lz4::block::decompress_to_buffer(payload, Some(plain.len() as i32), plain).ok(),
+        _ => {
+            plain.copy_from_slice(payload);
+            Some(payload.len())
+        }
+    };
+    match decoded_bytes == Some(header.plain_bytes) {
+        true => Ok(()),
+        false => Err(Error::corrupt("a frame does not decompress")),
     }
 }
 

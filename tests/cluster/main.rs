@@ -1,0 +1,12 @@
+//! Tests of the `kerf` binary, against clusters of real processes and a real MySQL server.
+//! Run them with `tests/with-mysql cargo test --workspace`.
+
+mod demo;
+mod export;
+mod faults;
+mod files;
+mod harness;
+mod jobs;
+mod local;
+mod mysql;
+mod sql;
