@@ -37,6 +37,7 @@ pub enum Command {
         arguments: Vec<String>,
     },
     /// Run a tool of Sqoop's by its name
+    #[command(disable_help_flag = true)]
     Sqoop {
         tool: String,
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]

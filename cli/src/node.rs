@@ -43,7 +43,9 @@ pub async fn run_datanode(
     let memory =
         memory.ok_or_else(|| Error::invalid("job_memory must be a size of at least 64MiB"))?;
     let location = Location { node: NodeId(id as u32), address: cluster.datanodes[id] };
-    let datanode = Datanode { location, incarnation: rand::random() };
+    // Its low half tells whoever started this process when the namenode has heard from it.
+    let incarnation = rand::random::<u64>() << 32 | u64::from(std::process::id());
+    let datanode = Datanode { location, incarnation };
     let mut listener = Listener::bind(location.address).await?;
 
     let client = Client::new(&cluster.namenodes, credentials.clone())?;

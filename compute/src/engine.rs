@@ -14,6 +14,7 @@ use kerf_protocol::namenode::Datanode;
 use kerf_protocol::{Error, Result, stored};
 use kerf_warehouse::{Codec, Environment, explain};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Config, STACK_BYTES, shuffle};
@@ -93,5 +94,24 @@ impl Engine {
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T> {
         Ok(AbortOnDropHandle::new(self.threads.spawn(work)).await?)
+    }
+
+    /// Runs work on a thread and a runtime of its own, and returns when nothing of it runs any
+    /// more. Ballista's writers spawn tasks that only the end of their runtime stops.
+    pub async fn isolate<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        stop: CancellationToken,
+    ) -> Result<T> {
+        let running = self.threads.spawn_blocking(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .event_interval(2)
+                .enable_all()
+                .build()?;
+            runtime
+                .block_on(stop.run_until_cancelled(work))
+                .ok_or_else(|| Error::unavailable("the task was stopped"))
+        });
+        running.await?
     }
 }

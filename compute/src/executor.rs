@@ -20,10 +20,18 @@ use kerf_protocol::{Error, ErrorKind, Result, now_ms, wire};
 use kerf_warehouse::{Environment, explain};
 use prost::Message;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::engine::Engine;
 use crate::link::{self, BEAT, News, Order};
+
+/// Those of one job, on one link.
+#[derive(Default)]
+struct Tasks {
+    running: TaskTracker,
+    stop: CancellationToken,
+}
 
 pub async fn serve(engine: Arc<Engine>, mut incoming: Incoming) -> Result<()> {
     while let Some((_, stream)) = incoming.recv().await {
@@ -44,7 +52,7 @@ pub async fn serve(engine: Arc<Engine>, mut incoming: Incoming) -> Result<()> {
 async fn obey(
     engine: &Arc<Engine>,
     stream: Stream,
-    jobs: &mut HashMap<String, JoinSet<()>>,
+    jobs: &mut HashMap<String, Tasks>,
 ) -> Result<()> {
     let (from, mut to) = tokio::io::split(stream);
     let (news, mut outbox) = mpsc::unbounded_channel();
@@ -67,9 +75,8 @@ async fn obey(
                         Environment::new(engine.client.acting_for(user), lease, partition);
                     let (engine, news) = (engine.clone(), news.clone());
                     let tasks = jobs.entry(task.job_id.clone()).or_default();
-                    tasks.spawn(
-                        async move { drop(news.send(run(engine, task, environment).await)) },
-                    );
+                    let ended = run(engine, task, environment, tasks.stop.clone());
+                    tasks.running.spawn(async move { drop(news.send(ended.await)) });
                 }
                 Order::Forget(job) => {
                     if let Some(tasks) = jobs.remove(&job) {
@@ -87,13 +94,20 @@ async fn obey(
     }
 }
 
-async fn forget(engine: Arc<Engine>, job: String, mut tasks: JoinSet<()>) {
-    tasks.shutdown().await;
+async fn forget(engine: Arc<Engine>, job: String, tasks: Tasks) {
+    tasks.stop.cancel();
+    tasks.running.close();
+    tasks.running.wait().await;
     // A job whose tasks wrote nothing has no directory.
     let _ = tokio::fs::remove_dir_all(engine.shuffle_directory.join(job)).await;
 }
 
-async fn run(engine: Arc<Engine>, task: TaskDefinition, environment: Arc<Environment>) -> News {
+async fn run(
+    engine: Arc<Engine>,
+    task: TaskDefinition,
+    environment: Arc<Environment>,
+    stop: CancellationToken,
+) -> News {
     let mut status = TaskStatus {
         task_id: task.task_id,
         job_id: task.job_id.clone(),
@@ -103,9 +117,9 @@ async fn run(engine: Arc<Engine>, task: TaskDefinition, environment: Arc<Environ
         start_exec_time: now_ms(),
         ..Default::default()
     };
-    let written = engine.compute(execute(engine.clone(), task, environment.clone())).await;
+    let written = engine.isolate(execute(engine.clone(), task, environment.clone()), stop).await;
     let (verdict, outcome) =
-        match written.unwrap_or_else(|panic| Err(DataFusionError::External(panic.into()))) {
+        match written.unwrap_or_else(|cause| Err(DataFusionError::External(cause.into()))) {
             Ok(partitions) => (
                 Status::Successful(SuccessfulTask { partitions, ..Default::default() }),
                 Ok(environment.tally.lock().clone()),

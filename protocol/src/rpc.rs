@@ -9,6 +9,7 @@ use quinn::{Connection, ConnectionError, Endpoint, TransportConfig, VarInt};
 use rustls::pki_types::CertificateDer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 
 use crate::identity::{Credentials, Identity, NODE_DNS_NAME};
 use crate::{Error, Result, wire};
@@ -36,6 +37,8 @@ pub struct Peer {
     address: SocketAddr,
     endpoint: Endpoint,
     connection: tokio::sync::Mutex<Option<Connection>>,
+    /// Drives the connection. That of a later caller may be busy, or end before the others do.
+    runtime: Handle,
 }
 
 impl Peer {
@@ -51,7 +54,7 @@ impl Peer {
         config.transport_config(transport());
         let mut endpoint = Endpoint::client(SocketAddr::new(local, 0))?;
         endpoint.set_default_client_config(config);
-        Ok(Self { address, endpoint, connection: Default::default() })
+        Ok(Self { address, endpoint, connection: Default::default(), runtime: Handle::current() })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -75,8 +78,10 @@ impl Peer {
         if let Some(open) = current.as_ref().filter(|open| open.close_reason().is_none()) {
             return Ok(open.clone());
         }
-        let connecting =
-            self.endpoint.connect(self.address, NODE_DNS_NAME).map_err(Error::unavailable)?;
+        let connecting = {
+            let _driver = self.runtime.enter();
+            self.endpoint.connect(self.address, NODE_DNS_NAME).map_err(Error::unavailable)?
+        };
         Ok(current.insert(connecting.await.map_err(connection_error)?).clone())
     }
 }

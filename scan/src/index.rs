@@ -258,7 +258,7 @@ mod tests {
             for find in finders() {
                 let mut index = Index::default();
                 assert_eq!(find(&mut index, &text, delimiter), ends.len(), "seed {seed}");
-                assert_eq!(index.cuts[1..=cuts.len()], cuts, "seed {seed}");
+                assert!(index.cuts.iter().skip(1).take(cuts.len()).eq(&cuts), "seed {seed}");
                 assert_eq!(index.ends[..ends.len()], ends, "seed {seed}");
             }
         }

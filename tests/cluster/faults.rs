@@ -112,13 +112,13 @@ fn rows(child: Child) -> String {
 
 /// Strikes when the first block is stored and the second is half way down its pipeline.
 fn put_under(cluster: &Cluster, path: &str, strike: impl FnOnce()) {
-    let (bytes, before) = (random_bytes(3, 20 << 20), cluster.datanode_files("replicas").len());
+    let (bytes, before) = (random_bytes(3, 20 << 20), cluster.datanode_files("replicas"));
     let mut put = cluster.spawn(&["fs", "-D", "dfs.blocksize=8m", "-put", "-", path]);
     let mut input = put.stdin.take().unwrap();
     input.write_all(&bytes[..13 << 20]).unwrap();
-    eventually("the first block", || {
-        (cluster.datanode_files("replicas").len() >= before + 3).then_some(())
-    });
+    let added =
+        || cluster.datanode_files("replicas").iter().filter(|file| !before.contains(file)).count();
+    eventually("the first block", || (added() >= 3).then_some(()));
     strike();
     input.write_all(&bytes[13 << 20..]).unwrap();
     drop(input);
@@ -274,6 +274,7 @@ fn any_datanode_may_die_at_any_moment_of_a_join() {
     let join = "SELECT count(*), sum(bytes) FROM log JOIN (SELECT who w, count(*) n FROM log GROUP BY who) t ON who = w WHERE n > 0";
     let want = log.answer.split('\t').skip(1).take(2).collect::<Vec<_>>().join("\t") + "\n";
     assert_eq!(log.cluster.sql(join), want);
+    assert_eq!(log.latest_job()["runs"], 1);
     let usual_ms = log.latest_job()["elapsed_ms"].as_u64().unwrap();
     let rounds = std::env::var("KERF_TEST_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
     for seed in 0..rounds {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const KERF: &str = env!("CARGO_BIN_EXE_kerf");
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     /// The commands' working directory, which holds `KERF_HOME`.

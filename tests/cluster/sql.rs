@@ -150,7 +150,7 @@ fn mistakes_get_one_line_and_leave_nothing() {
         ("SELECT * FROM absent", "Table not found: default.absent"),
         ("SELECT * FROM gone", "`/gone': No such file or directory"),
         ("SELECT nothing FROM visits", "No field named nothing"),
-        ("SELECT nothing(n) FROM visits", "nothing"),
+        ("SELECT nothing(n) FROM visits", "Invalid function nothing"),
         ("SELECT FROM WHERE", "Expected"),
         ("SELECT 'open", "Unterminated string"),
         ("USE absent", "Database does not exist"),

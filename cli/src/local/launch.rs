@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use kerf_client::Client;
+use kerf_protocol::namenode::Datanode;
 use kerf_protocol::{Error, Result};
 
 use super::home::{Home, Node};
@@ -98,17 +99,16 @@ fn spawn(home: &Home, nodes: &[Node], leave_when_idle: bool) -> Result<(Child, P
 async fn ready(home: &Home, client: &Client, configuration: &Configuration) {
     loop {
         tokio::time::sleep(POLL).await;
-        if home
-            .running(configuration)
-            .is_ok_and(|running| running.len() == Node::all(configuration).count())
+        let running = home.running(configuration).unwrap_or_default();
+        // For a moment the namenode still counts a datanode that was killed as live.
+        let runs = |live: &&Datanode| {
+            running.iter().any(|(_, pid)| pid.as_raw_pid() as u32 == live.incarnation as u32)
+        };
+        if running.len() == Node::all(configuration).count()
             && let Ok((cluster, Some((coordinator, _)))) =
                 tokio::try_join!(client.cluster(), client.coordinator())
-            && cluster.live.len() == configuration.datanodes.len()
+            && cluster.live.iter().filter(runs).count() == configuration.datanodes.len()
             && cluster.live.contains(&coordinator)
-            && configuration
-                .datanodes
-                .iter()
-                .all(|address| std::net::TcpStream::connect(address).is_ok())
         {
             return;
         }

@@ -65,7 +65,9 @@ impl Coordinator {
                 environment,
                 delivered: Arc::default(),
             };
-            let outcome = match self.slots_to_spread_over(input_bytes).await? {
+            // The last run needs nothing of the other nodes but their blocks.
+            let slots = self.slots_to_spread_over(input_bytes).await?.filter(|_| runs < RUNS_MAX);
+            let outcome = match slots {
                 Some(slots) => self.engine.compute(run.clone().spread(pinned, slots)).await?,
                 None => self.engine.compute(run.clone().in_process(pinned)).await?,
             };
@@ -112,10 +114,10 @@ impl Run {
     async fn in_process(self, pinned: Vec<Input>) -> Result<Tally> {
         *self.job.progress.lock() = Progress::InProcess(self.environment.clone());
         let engine = &self.coordinator.engine;
-        let session = engine.session_in(self.environment.clone());
+        let mut session = engine.session_in(self.environment.clone());
         let context = session.task_ctx();
         let plan =
-            self.plan.executable(session, pinned, Parallelism::Threads(engine.slots)).await?;
+            self.plan.executable(&mut session, pinned, Parallelism::Threads(engine.slots)).await?;
         let mut batches = plan.execute(0, context).map_err(|error| explain(&error))?;
         while let Some(batch) = batches.try_next().await.map_err(|error| explain(&error))? {
             self.deliver(batch).await?;
@@ -127,8 +129,8 @@ impl Run {
         let ledger = Ledger::new(self.job.user.clone(), self.environment.lease);
         *self.job.progress.lock() = Progress::Spread(ledger.clone());
         let Coordinator { engine, scheduler, .. } = &*self.coordinator;
-        let session = engine.session_in(self.environment.clone());
-        let plan = self.plan.executable(session.clone(), pinned, Parallelism::Slots(slots)).await?;
+        let mut session = engine.session_in(self.environment.clone());
+        let plan = self.plan.executable(&mut session, pinned, Parallelism::Slots(slots)).await?;
         let (_files, result, tally) = scheduler.run(session, plan, ledger).await?;
         for location in &result {
             let (mut batches, mut rows) =

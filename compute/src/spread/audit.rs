@@ -12,6 +12,7 @@ pub struct StageRecord {
     pub partitions: usize,
     /// If so, two tasks of one partition may yield different rows, here and in later stages.
     pub has_limit: bool,
+    pub has_exchange: bool,
     /// By task.
     pub finished: BTreeMap<usize, Finished>,
 }
@@ -66,6 +67,9 @@ fn sources<'a>(
     stage: &'a StageRecord,
     intake: &Intake,
 ) -> Result<Vec<(usize, &'a Finished)>, String> {
+    if stage.has_exchange {
+        return Err("rows were exchanged within a task".to_owned());
+    }
     let mut taken: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
     for &(task, output) in &intake.pieces {
         if !taken.entry(task).or_default().insert(output) {
@@ -123,12 +127,21 @@ mod tests {
         ];
         let sums = [task(0, &[0], Some(first)), task(1, &[1], Some(second))];
         let stages = BTreeMap::from([
-            (1, StageRecord { partitions: 3, has_limit, finished: (0..).zip(scans).collect() }),
+            (
+                1,
+                StageRecord {
+                    partitions: 3,
+                    has_limit,
+                    has_exchange: false,
+                    finished: (0..).zip(scans).collect(),
+                },
+            ),
             (
                 2,
                 StageRecord {
                     partitions: 2,
                     has_limit: false,
+                    has_exchange: false,
                     finished: (0..).zip(sums).collect(),
                 },
             ),

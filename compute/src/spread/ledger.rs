@@ -8,6 +8,7 @@ use ballista_core::execution_plans::ShuffleReaderExec;
 use ballista_core::serde::protobuf::ShuffleWritePartition;
 use ballista_core::serde::scheduler::PartitionLocation;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use kerf_protocol::identity::Identity;
 use kerf_protocol::job::Stage;
 use kerf_protocol::{Error, LeaseId, NodeId, Result};
@@ -58,6 +59,11 @@ fn has_limit(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.fetch().is_some() || plan.children().into_iter().any(has_limit)
 }
 
+/// A task sees one partition, so it cannot deal out the rows of all.
+fn has_exchange(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.is::<RepartitionExec>() || plan.children().into_iter().any(has_exchange)
+}
+
 impl Ledger {
     pub fn new(user: Identity, lease: LeaseId) -> Arc<Self> {
         Arc::new(Self { user, lease, closed: AtomicBool::new(false), books: Mutex::default() })
@@ -77,8 +83,12 @@ impl Ledger {
         partitions: usize,
         plan: &Arc<dyn ExecutionPlan>,
     ) {
-        let record =
-            || StageRecord { partitions, has_limit: has_limit(plan), finished: BTreeMap::new() };
+        let record = || StageRecord {
+            partitions,
+            has_limit: has_limit(plan),
+            has_exchange: has_exchange(plan),
+            finished: BTreeMap::new(),
+        };
         self.books.lock().stages.entry(stage).or_insert_with(record);
     }
 
@@ -130,11 +140,8 @@ impl Ledger {
     pub(super) fn audit(&self, result: &[PartitionLocation]) -> Result<Tally> {
         let books = self.books.lock();
         let last = books.stages.keys().next_back().copied().unwrap_or_default();
-        audit::audit(&books.stages, &intake(last, result.iter())).map_err(|fault| {
-            Error::unavailable(format!(
-                "the job's tasks do not add up after a node failed: {fault}"
-            ))
-        })
+        audit::audit(&books.stages, &intake(last, result.iter()))
+            .map_err(|fault| Error::unavailable(format!("the job's tasks do not add up: {fault}")))
     }
 
     /// The bytes scanned so far, and the stages that have started.

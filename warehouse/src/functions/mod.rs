@@ -31,7 +31,7 @@ use crate::failure::carry;
 
 /// DataFusion's own, where they agree with Hive.
 pub const BORROWED: [&str; 9] =
-    ["abs", "btrim", "coalesce", "length", "lower", "ltrim", "nvl", "rtrim", "upper"];
+    ["abs", "coalesce", "length", "lower", "ltrim", "nvl", "rtrim", "trim", "upper"];
 pub const AGGREGATES: [&str; 5] = ["avg", "count", "max", "min", "sum"];
 
 static OURS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -41,6 +41,10 @@ static OURS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
 
 pub fn ours(name: &str) -> Option<Arc<ScalarUDF>> {
     OURS.iter().find(|function| function.name() == name).cloned()
+}
+
+pub fn exists(name: &str) -> bool {
+    ours(name).is_some() || BORROWED.contains(&name) || AGGREGATES.contains(&name)
 }
 
 pub fn call(name: &'static str, arguments: Vec<Expr>) -> Expr {

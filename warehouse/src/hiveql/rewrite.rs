@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use kerf_protocol::{Error, Result};
 
-use crate::functions::RLIKE;
+use crate::functions::{self, RLIKE};
 use crate::hiveql::parse::column_type;
 
 /// Of expressions, where each AND or + is a level, and of queries joined by UNION.
@@ -79,7 +79,7 @@ impl VisitorMut for Rewriter {
         match expr {
             Expr::Cast { kind: CastKind::Cast, expr: value, data_type, .. } => {
                 match column_type(&data_type.to_string()) {
-                    Ok(kind) => *expr = call(crate::functions::type_name(kind), vec![take(value)]),
+                    Ok(kind) => *expr = call(functions::type_name(kind), vec![take(value)]),
                     Err(error) => return ControlFlow::Break(error),
                 }
             }
@@ -89,6 +89,13 @@ impl VisitorMut for Rewriter {
                     true => Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(matches) },
                     false => matches,
                 };
+            }
+            Expr::Function(Function { name, .. })
+                if !functions::exists(&name.to_string().to_lowercase()) =>
+            {
+                return ControlFlow::Break(Error::invalid(format!(
+                    "Invalid function {name}; docs/sql.md lists those that kerf has"
+                )));
             }
             Expr::UnaryOp { op: op @ UnaryOperator::BangNot, .. } => *op = UnaryOperator::Not,
             Expr::Cast { .. }

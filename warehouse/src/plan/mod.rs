@@ -241,10 +241,11 @@ impl Plan {
     }
 
     /// The query over the pinned files. It has one partition, which yields the result, or for a
-    /// plan that writes the [`Written`] files. `session` must hold an `Environment`.
+    /// plan that writes the [`Written`] files. `session` must hold an `Environment`,
+    /// and is left with the settings under which the plan may be cut into stages.
     pub async fn executable(
         &self,
-        mut session: SessionState,
+        session: &mut SessionState,
         pinned: Vec<Input>,
         parallelism: Parallelism,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -255,7 +256,7 @@ impl Plan {
         let (Parallelism::Threads(partitions) | Parallelism::Slots(partitions)) = parallelism;
         session.config_mut().set_extension(Arc::new(Pinned { files, parallelism }));
         session.config_mut().options_mut().execution.target_partitions = partitions;
-        let planned = session.query_planner().create_physical_plan(query, &session).await;
+        let planned = session.query_planner().create_physical_plan(query, session).await;
         let mut plan = planned.map_err(|error| explain(&error))?;
         if let Some(output) = &self.output {
             plan = Arc::new(WriteExec::new(plan, output.shape.clone()));

@@ -114,7 +114,7 @@ impl ContextProvider for Planner<'_> {
         self.session.config_options()
     }
 
-    // DataFusion would suggest the nearest of these names, however far it is from what was meant.
+    // These serve only the message about an unknown function, which the parser has refused by now.
 
     fn udf_names(&self) -> Vec<String> {
         Vec::new()
