@@ -20,9 +20,9 @@ use crate::namenodes::{PATIENCE, RETRY_PAUSE};
 
 /// Frames stay in memory until their block is acknowledged. This bounds them, and has room for
 /// one whole block that does not compress.
-const UNACKNOWLEDGED_BYTES_MAX: usize = 160 << 20;
+const UNACKNOWLEDGED_BYTES_MAX: usize = 130 << 20;
 /// While the datanodes sync one block, the next is on its way.
-const UNACKNOWLEDGED_BLOCKS_MAX: usize = 4;
+const UNACKNOWLEDGED_BLOCKS_MAX: usize = 3;
 /// A datanode that failed is left out for this long, by when the namenode knows if it is dead.
 const SUSPICION: Duration = Duration::from_secs(10);
 

@@ -17,7 +17,8 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Config, STACK_BYTES, shuffle};
+use crate::shuffle::Peers;
+use crate::{Config, STACK_BYTES};
 
 pub struct Engine {
     pub datanode: Datanode,
@@ -25,6 +26,7 @@ pub struct Engine {
     pub slots: usize,
     pub shuffle_directory: PathBuf,
     pub codec: Arc<Codec<BallistaPhysicalExtensionCodec>>,
+    pub peers: Arc<Peers>,
     pub session: SessionState,
     /// Apart from the threads that serve storage and heartbeats, which a busy query must not delay.
     threads: Handle,
@@ -49,11 +51,6 @@ impl Engine {
         let settings = SessionConfig::new_with_ballista()
             // The other way to fetch reports a peer that dies halfway as a fault of the query.
             .with_ballista_shuffle_reader_remote_prefer_flight(true)
-            .with_ballista_use_tls(true)
-            .with_ballista_override_create_grpc_client_endpoint(shuffle::securing(
-                client.credentials(),
-            ))
-            .with_ballista_grpc_client_max_message_size(shuffle::MESSAGE_BYTES_MAX)
             .set_u64("ballista.client.io_retries_times", 1)
             .set_u64("ballista.client.io_retry_wait_time_ms", 100)
             .set_usize(
@@ -72,6 +69,7 @@ impl Engine {
             .build()?;
         Ok(Self {
             datanode,
+            peers: Arc::new(Peers::new(client.credentials())),
             client,
             slots,
             shuffle_directory,

@@ -141,15 +141,16 @@ async fn execute(
     let context = engine.session_in(environment).task_ctx();
     let plan = PhysicalPlanNode::try_decode(&task.plan)?
         .try_into_physical_plan(&context, &*engine.codec)?;
-    let stage = DefaultExecutionEngine::new().create_query_stage_exec(
-        task.job_id.into(),
-        task.stage_id as usize,
-        task.task_id as usize,
-        task.global_output_partition_ids.iter().map(|partition| *partition as usize).collect(),
-        plan,
-        &engine.shuffle_directory.to_string_lossy(),
-        context.session_config(),
-    )?;
+    let stage = DefaultExecutionEngine::with_client_pool(engine.peers.clone())
+        .create_query_stage_exec(
+            task.job_id.into(),
+            task.stage_id as usize,
+            task.task_id as usize,
+            task.global_output_partition_ids.iter().map(|partition| *partition as usize).collect(),
+            plan,
+            &engine.shuffle_directory.to_string_lossy(),
+            context.session_config(),
+        )?;
     stage.execute_query_stage(task.task_id as usize, context).await
 }
 

@@ -83,7 +83,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         let name = format!("kerf cluster {:016x}", rand::random::<u64>());
         params.distinguished_name.push(DnType::CommonName, name);
-        let key = KeyPair::generate().map_err(bad_credentials)?;
+        let key = generate_key()?;
         Ok(Self(CertifiedIssuer::self_signed(params, key).map_err(bad_credentials)?))
     }
 
@@ -103,7 +103,7 @@ impl Authority {
         if identity.is_node() {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        let key = KeyPair::generate().map_err(bad_credentials)?;
+        let key = generate_key()?;
         let certificate = params.signed_by(&key, &self.0).map_err(bad_credentials)?;
         Ok(key.serialize_pem() + &certificate.pem() + &self.0.pem())
     }
@@ -184,6 +184,11 @@ impl Credentials {
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         Arc::new(config)
     }
+}
+
+/// A handshake with Ed25519 takes a tenth of the time of one with P-384, the library's default.
+fn generate_key() -> Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ED25519).map_err(bad_credentials)
 }
 
 fn bad_credentials(cause: impl std::fmt::Display) -> Error {

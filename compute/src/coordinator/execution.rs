@@ -14,7 +14,6 @@ use kerf_warehouse::{Environment, Parallelism, Plan, Tally, Written, explain, te
 
 use super::Coordinator;
 use super::active::{Active, Progress};
-use crate::shuffle;
 use crate::spread::Ledger;
 
 /// Up to this, tasks on other nodes cost more than they save.
@@ -133,8 +132,7 @@ impl Run {
         let plan = self.plan.executable(&mut session, pinned, Parallelism::Slots(slots)).await?;
         let (_files, result, tally) = scheduler.run(session, plan, ledger).await?;
         for location in &result {
-            let (mut batches, mut rows) =
-                (shuffle::fetch(location, engine.client.credentials()).await?, 0);
+            let (mut batches, mut rows) = (engine.peers.fetch(location).await?, 0);
             while let Some(batch) = batches.try_next().await.map_err(Error::unavailable)? {
                 rows += batch.num_rows() as i64;
                 self.deliver(batch).await?;
