@@ -35,9 +35,11 @@ fn main() -> ExitCode {
 }
 
 fn start(command: Command) -> Result<ExitCode> {
-    if let Command::Local(local::Command::Run { .. }) = command {
+    let is_node = matches!(command, Command::Local(local::Command::Run { .. }));
+    if is_node {
         local::detach()?;
     }
+    allow_huge_pages(is_node);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(kerf_compute::STACK_BYTES)
         .enable_all()
@@ -46,6 +48,21 @@ fn start(command: Command) -> Result<ExitCode> {
     // A read of standard input may never return.
     runtime.shutdown_background();
     outcome
+}
+
+/// They speed up a node's hash tables, and cost a client a quarter more memory and time.
+fn allow_huge_pages(allowed: bool) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this option takes only numbers. A kernel that lacks it changes nothing.
+    unsafe {
+        libc::prctl(
+            libc::PR_SET_THP_DISABLE,
+            libc::c_ulong::from(!allowed),
+            0usize,
+            0usize,
+            0usize,
+        );
+    }
 }
 
 async fn run(command: Command) -> Result<ExitCode> {

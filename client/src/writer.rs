@@ -1,6 +1,7 @@
 //! Turns bytes into replicated blocks: cut into frames, compressed on all cores, and sent down
 //! a pipeline of datanodes. A block that fails on the way is written again under a new id.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use crate::namenodes::{PATIENCE, RETRY_PAUSE};
 /// Frames stay in memory until their block is acknowledged. This bounds them, and has room for
 /// one whole block that does not compress.
 const UNACKNOWLEDGED_BYTES_MAX: usize = 130 << 20;
+const SLAB_BYTES: usize = 4 << 20;
 /// While the datanodes sync one block, the next is on its way.
 const UNACKNOWLEDGED_BLOCKS_MAX: usize = 3;
 /// A datanode that failed is left out for this long, by when the namenode knows if it is dead.
@@ -45,6 +47,30 @@ struct Frame {
     _memory: OwnedSemaphorePermit,
 }
 
+/// Packs waiting frames into a few allocations that are used again. Left to the allocator, they
+/// take nearly twice their size.
+#[derive(Default)]
+struct Slabs {
+    /// The oldest first.
+    slabs: VecDeque<BytesMut>,
+}
+
+impl Slabs {
+    fn keep(&mut self, frame: Vec<u8>, bytes_so_far: u64) -> Bytes {
+        // A small file is not worth a slab.
+        if bytes_so_far < SLAB_BYTES as u64 {
+            return frame.into();
+        }
+        if self.slabs.back().is_none_or(|latest| latest.capacity() < frame.len()) {
+            let reused = self.slabs.pop_front_if(|oldest| oldest.try_reclaim(SLAB_BYTES));
+            self.slabs.push_back(reused.unwrap_or_else(|| BytesMut::with_capacity(SLAB_BYTES)));
+        }
+        let latest = self.slabs.back_mut().expect("one was added");
+        latest.extend_from_slice(&frame);
+        latest.split().freeze()
+    }
+}
+
 impl Client {
     /// Stores `source` in blocks under `lease`. Nobody sees them until a transaction makes a file
     /// of the result; after an error or a drop, they go with the lease.
@@ -67,7 +93,7 @@ impl Client {
         let memory = Arc::new(Semaphore::new(UNACKNOWLEDGED_BYTES_MAX));
         let mut frames = pin!(compress(source));
         let (mut writing, mut written) = (JoinSet::new(), Vec::new());
-        let (mut current, mut total_bytes) = (None, 0);
+        let (mut current, mut total_bytes, mut slabs) = (None, 0, Slabs::default());
         while let Some((bytes, plain_bytes)) = frames.try_next().await? {
             let block = current.get_or_insert_with(|| {
                 let (sender, frames) = mpsc::unbounded_channel();
@@ -77,7 +103,11 @@ impl Client {
                 sender
             });
             let permit = memory.clone().acquire_many_owned(bytes.len() as u32).await;
-            let frame = Frame { bytes, plain_bytes, _memory: permit.map_err(Error::unavailable)? };
+            let frame = Frame {
+                bytes: slabs.keep(bytes, total_bytes),
+                plain_bytes,
+                _memory: permit.map_err(Error::unavailable)?,
+            };
             // A block's writer stops listening only when it has failed; joining it says why.
             let failed = block.send(frame).is_err();
             total_bytes += plain_bytes;
@@ -103,7 +133,9 @@ impl Client {
 }
 
 /// Full frames and a shorter last one, each with its plain length.
-fn compress(source: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<(Bytes, u64)>> {
+fn compress(
+    source: impl Stream<Item = Result<Bytes>>,
+) -> impl Stream<Item = Result<(Vec<u8>, u64)>> {
     let start = (Box::pin(source.fuse()), Bytes::new());
     let pieces = stream::try_unfold(start, |(mut source, mut rest)| async move {
         let mut piece = BytesMut::new();

@@ -9,4 +9,5 @@ mod harness;
 mod jobs;
 mod local;
 mod mysql;
+mod owners;
 mod sql;

@@ -65,6 +65,10 @@ fn queries_give_hives_answers() {
         ("SELECT n FROM visits WHERE url NOT LIKE '%id=7%' AND who IN ('ann', 'x')", "4"),
         ("SELECT n FROM visits WHERE url LIKE '%id=9' OR n = '2'", "2,4"),
         ("SELECT n FROM visits WHERE upper(who) = 'BOB' OR split(url, '&')[1] = 'x'", "2,3"),
+        (
+            "SELECT who, count(1), count(*), count(took), count(DISTINCT url) FROM visits GROUP BY who ORDER BY count(*), who",
+            "NULL|1|1|1|1,bob|1|1|0|1,ann|2|2|2|2",
+        ),
         ("SELECT who, count(*) c FROM visits GROUP BY who HAVING c > 1", "ann|2"),
         ("SELECT a.n, b.n FROM visits a JOIN visits b ON a.who = b.who AND a.n < b.n", "1|4"),
         (
@@ -193,6 +197,21 @@ fn a_script_stops_at_its_first_error_and_names_the_line() {
     assert_eq!(
         cluster.sql("SET hive.cli.print.header=true; SHOW TABLES; SELECT n AS m FROM one"),
         "tab_name\none\nm\n"
+    );
+}
+
+#[test]
+fn more_distinct_values_than_fit_in_memory_are_counted() {
+    let cluster = Cluster::single();
+    cluster.configure("job_memory", "'64MiB'");
+    cluster.put(
+        "/t/a",
+        (0..120_000).map(|number| format!("{:x>900}\n", number % 100_000)).collect::<String>(),
+    );
+    cluster.sql("CREATE EXTERNAL TABLE t (s STRING) LOCATION '/t'");
+    assert_eq!(
+        cluster.sql("SELECT count(*), count(s), count(DISTINCT s) FROM t"),
+        "120000\t120000\t100000\n"
     );
 }
 

@@ -5,8 +5,6 @@
 
 mod long_matches;
 
-use bytes::Bytes;
-
 use crate::{Error, Result};
 
 pub const PLAIN_BYTES_MAX: usize = 256 << 10;
@@ -53,7 +51,7 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 }
 
 /// Makes a frame of 1 to [`PLAIN_BYTES_MAX`] bytes.
-pub fn encode(plain: &[u8]) -> Bytes {
+pub fn encode(plain: &[u8]) -> Vec<u8> {
     assert!((1..=PLAIN_BYTES_MAX).contains(&plain.len()));
     let mut frame = Vec::with_capacity(HEADER_BYTES + plain.len());
     frame.resize(HEADER_BYTES, 0);
@@ -63,8 +61,7 @@ pub fn encode(plain: &[u8]) -> Bytes {
     frame[9..13].copy_from_slice(&(payload_bytes as u32).to_le_bytes());
     let checksum = crc32fast::hash(&frame[4..]);
     frame[..4].copy_from_slice(&checksum.to_le_bytes());
-    // Writers hold a block's frames until it is acknowledged, so the spare room must go.
-    Bytes::copy_from_slice(&frame)
+    frame
 }
 
 /// Appends the payload to a header, and returns its codec.
@@ -137,7 +134,7 @@ mod tests {
         let frame = encode(&b"GET /item?id=1\n".repeat(40));
         assert!(frame.len() < 100);
         for bit in 0..frame.len() * 8 {
-            let mut damaged = frame.to_vec();
+            let mut damaged = frame.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
             assert!(decode(&damaged, &mut Vec::new()).is_err(), "bit {bit}");
         }

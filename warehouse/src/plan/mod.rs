@@ -2,6 +2,7 @@
 
 mod builtin;
 mod definitions;
+mod distinct;
 mod query;
 mod writes;
 
@@ -142,7 +143,7 @@ impl Job {
         };
         plan.query = plan
             .query
-            .map(|query| session.optimize(&query))
+            .map(|query| session.optimize(&distinct::group_first(query)?))
             .transpose()
             .map_err(|error| explain(&error))?;
         Ok(plan)
