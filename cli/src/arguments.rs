@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::{demo, jobs, local, sql};
+use crate::{admin, bench, demo, jobs, local, sql};
 
 /// Stores logs, cleans and counts them with SQL, and exports the results to MySQL.
 ///
@@ -46,6 +46,17 @@ pub enum Command {
     /// Start, stop or inspect the cluster on this machine
     #[command(subcommand)]
     Local(local::Command),
+    /// Show the cluster's health; add and remove nodes; back up and restore its metadata
+    #[command(subcommand)]
+    Cluster(admin::Command),
+    /// Name the files that have lost blocks or replicas
+    Fsck {
+        #[arg(default_value = "/")]
+        path: String,
+    },
+    /// Measure the cluster
+    #[command(subcommand)]
+    Bench(bench::Command),
     /// Link kerf, hdfs, hadoop, hive and sqoop into a directory, for old scripts
     Shims { directory: PathBuf },
 }

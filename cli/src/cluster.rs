@@ -1,5 +1,6 @@
 //! A cluster's configuration file, and the way from it to a client.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -8,14 +9,30 @@ use kerf_protocol::identity::Credentials;
 use kerf_protocol::{Error, Result, stored};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+use crate::node::{Node, Role};
 
-#[derive(Clone, Serialize, Deserialize)]
+const VERSION: u32 = 1;
+const DAY_SECONDS: u64 = 24 * 60 * 60;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Configuration {
     version: u32,
     pub namenodes: Vec<SocketAddr>,
     pub datanodes: Vec<SocketAddr>,
+    /// Nodes, by name, that were removed. They keep their places above, which are their ids.
+    pub retired: Vec<String>,
+    /// What old scripts call this cluster after `hdfs://`.
+    pub authorities: Vec<String>,
+    /// Of each datanode, in their order. One that is not listed is in the default rack.
+    pub racks: Vec<String>,
+    /// Each datanode has all of these: in its own directory, or below an absolute one.
+    pub disks: Vec<PathBuf>,
+    pub repair_delay_seconds: u64,
+    /// A size for each second.
+    pub repair_rate: String,
+    pub scrub_interval_seconds: u64,
+    pub trash_seconds: u64,
     /// The user's, relative to this file.
     pub credentials: PathBuf,
     pub job_memory: String,
@@ -31,6 +48,14 @@ impl Default for Configuration {
             version: VERSION,
             namenodes: Vec::new(),
             datanodes: Vec::new(),
+            retired: Vec::new(),
+            authorities: Vec::new(),
+            racks: Vec::new(),
+            disks: vec![".".into()],
+            repair_delay_seconds: 30,
+            repair_rate: "100MB".to_owned(),
+            scrub_interval_seconds: 7 * DAY_SECONDS,
+            trash_seconds: 3 * DAY_SECONDS,
             credentials: "user.pem".into(),
             job_memory: "512MiB".to_owned(),
             snapshot_every_entries: 20_000,
@@ -59,18 +84,42 @@ impl Configuration {
         stored::write_durably(path, toml::to_string(self).map_err(Error::invalid)?.as_bytes())
     }
 
+    /// Without those that are retired.
+    pub fn nodes(&self) -> Vec<Node> {
+        let of = |role, count| (0..count).map(move |id| Node { role, id });
+        let all = of(Role::Namenode, self.namenodes.len())
+            .chain(of(Role::Datanode, self.datanodes.len()));
+        all.filter(|node| !self.retired.contains(&node.to_string())).collect()
+    }
+
+    pub fn count(&self, role: Role) -> usize {
+        self.nodes().iter().filter(|node| node.role == role).count()
+    }
+
+    pub fn members(&self) -> BTreeMap<u64, SocketAddr> {
+        let namenodes = self.nodes().into_iter().filter(|node| node.role == Role::Namenode);
+        namenodes.map(|node| (node.id as u64, self.namenodes[node.id])).collect()
+    }
+
+    pub fn client_with(&self, credentials: Credentials) -> Result<Client> {
+        Ok(Client::new(&Vec::from_iter(self.members().into_values()), credentials)?
+            .known_as(&self.authorities))
+    }
+
     /// `path` is where this was loaded from.
     pub fn client(&self, path: &Path) -> Result<Client> {
-        Client::new(
-            &self.namenodes,
-            Credentials::load(&path.parent().unwrap_or(path).join(&self.credentials))?,
-        )
+        self.client_with(Credentials::load(&path.parent().unwrap_or(path).join(&self.credentials))?)
     }
+}
+
+/// The configuration file of a cluster that is not the local one.
+pub fn configured() -> Option<PathBuf> {
+    std::env::var_os("KERF_CLUSTER").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// Connects to the configured cluster, and only without one to the local cluster.
 pub async fn connect() -> Result<Client> {
-    match std::env::var_os("KERF_CLUSTER").filter(|path| !path.is_empty()) {
+    match configured() {
         Some(path) => Configuration::load(path.as_ref())?.client(path.as_ref()),
         None => crate::local::connect().await,
     }

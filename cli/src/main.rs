@@ -1,6 +1,8 @@
 //! The `kerf` binary: arguments, terminal output, and the wiring of a node's roles.
 
+mod admin;
 mod arguments;
+mod bench;
 mod cluster;
 mod demo;
 mod fs;
@@ -68,6 +70,9 @@ fn allow_huge_pages(allowed: bool) {
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Fs { arguments } => return fs::run(arguments).await,
+        Command::Fsck { path } => return admin::fsck(&path).await,
+        Command::Cluster(command) => admin::run(command).await,
+        Command::Bench(command) => bench::run(command).await,
         Command::Demo(options) => demo::run(options).await,
         Command::Job(command) => jobs::run(command).await,
         Command::Sql(options) => sql::run(options).await,

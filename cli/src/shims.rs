@@ -15,10 +15,11 @@ pub fn as_kerf(mut arguments: impl Iterator<Item = OsString>) -> Result<Vec<OsSt
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let command = match name {
         "hdfs" | "hadoop" => match arguments.next() {
-            Some(tool) if tool == "dfs" || tool == "fs" => Some("fs"),
+            Some(tool) if tool == "dfs" || tool == "fs" || tool == "dfsadmin" => Some("fs"),
+            Some(tool) if tool == "fsck" => Some("fsck"),
             _ => {
                 return Err(Error::invalid(format!(
-                    "of {name}'s commands, kerf has only `hdfs dfs` and `hadoop fs`"
+                    "of {name}'s commands, kerf has only dfs, fs, dfsadmin and fsck"
                 )));
             }
         },

@@ -1,4 +1,4 @@
-use kerf_protocol::namenode::{File, LEASE_TIMEOUT, Operation, Query};
+use kerf_protocol::namenode::{File, LEASE_TIMEOUT, Operation, Query, WRITER_TIMEOUT};
 use kerf_protocol::{Error, LeaseId, Path, Result};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -13,6 +13,7 @@ pub struct Lease {
 }
 
 impl Client {
+    /// For [`Client::write_blocks`] and [`Lease::pin`].
     pub async fn open_lease(&self) -> Result<Lease> {
         let id = LeaseId(rand::random());
         self.transact(vec![Operation::OpenLease(id)]).await?;
@@ -24,9 +25,9 @@ impl Client {
         let client = self.clone();
         let renewing = tokio::spawn(async move {
             loop {
+                tokio::time::sleep(WRITER_TIMEOUT / 4).await;
                 // A lost lease shows in the next transaction that needs it.
                 let _ = client.read(Query::Renew(id)).await;
-                tokio::time::sleep(LEASE_TIMEOUT / 10).await;
             }
         });
         Lease { client: self.clone(), id, _renewing: AbortOnDropHandle::new(renewing) }
@@ -34,6 +35,7 @@ impl Client {
 }
 
 impl Lease {
+    /// For the operations that name a lease.
     pub fn id(&self) -> LeaseId {
         self.id
     }

@@ -1,16 +1,16 @@
-//! Finds the leader, and repeats a call until one answers it.
+//! Finds the leader among the namenodes, and follows it when it changes.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use kerf_protocol::identity::{Credentials, Identity};
-use kerf_protocol::namenode::{Operation, Outcome, Query, Reply, Request, RequestId};
+use kerf_protocol::identity::Credentials;
+use kerf_protocol::namenode::{Reply, Request};
 use kerf_protocol::rpc::Peer;
-use kerf_protocol::{Error, ErrorKind, Result};
+use kerf_protocol::{Error, Result};
 use parking_lot::Mutex;
 
 /// How long a call waits for a cluster to recover.
@@ -22,26 +22,10 @@ const LEADER_HEAD_START: Duration = Duration::from_millis(250);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Namenodes {
-    peers: Vec<Peer>,
-    leader: Mutex<Option<usize>>,
+    credentials: Credentials,
+    peers: Mutex<Vec<Arc<Peer>>>,
+    leader: Mutex<Option<SocketAddr>>,
     ever_answered: AtomicBool,
-    client_id: u64,
-    sequences: Mutex<Sequences>,
-}
-
-#[derive(Default)]
-struct Sequences {
-    next: u64,
-    unsettled: BTreeSet<u64>,
-}
-
-/// Settles a write when its caller stops waiting, for whatever reason.
-struct Unsettled<'a>(&'a Mutex<Sequences>, u64);
-
-impl Drop for Unsettled<'_> {
-    fn drop(&mut self) {
-        self.0.lock().unsettled.remove(&self.1);
-    }
 }
 
 impl Namenodes {
@@ -49,68 +33,59 @@ impl Namenodes {
         if addresses.is_empty() {
             return Err(Error::invalid("the list of namenodes is empty"));
         }
-        let peers = addresses.iter().map(|address| Peer::new(*address, credentials));
-        Ok(Self {
-            peers: peers.collect::<Result<_>>()?,
-            leader: Mutex::default(),
-            ever_answered: AtomicBool::new(false),
-            client_id: rand::random(),
-            sequences: Mutex::default(),
-        })
+        let (peers, leader, ever_answered) = Default::default();
+        let namenodes = Self { credentials: credentials.clone(), peers, leader, ever_answered };
+        namenodes.learn(addresses).map(|()| namenodes)
     }
 
-    pub async fn read(&self, acting_for: Option<Identity>, query: Query) -> Result<Reply> {
-        self.call(&Request::Read { acting_for, query }).await
-    }
-
-    pub async fn write(
-        &self,
-        acting_for: Option<Identity>,
-        operations: Vec<Operation>,
-    ) -> Result<Outcome> {
-        let id = {
-            let mut sequences = self.sequences.lock();
-            let sequence = sequences.next;
-            sequences.next += 1;
-            sequences.unsettled.insert(sequence);
-            let settled_below = sequences.unsettled.first().copied().unwrap_or(sequence);
-            RequestId { client: self.client_id, sequence, settled_below }
-        };
-        let _unsettled = Unsettled(&self.sequences, id.sequence);
-        match self.call(&Request::Write { acting_for, id, operations }).await? {
-            Reply::Written(outcome) => Ok(outcome),
-            _ => Err(Error::unexpected_reply()),
-        }
+    /// Keeps those that it knows. One that was removed only fails to answer.
+    pub fn learn(&self, addresses: &[SocketAddr]) -> Result<()> {
+        let mut peers = self.peers.lock();
+        let unknown =
+            addresses.iter().filter(|address| peers.iter().all(|peer| peer.address() != **address));
+        let new = unknown
+            .map(|address| Peer::new(*address, &self.credentials).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
+        peers.extend(new);
+        Ok(())
     }
 
     /// Every namenode is asked again and again, each at its own pace, so a dead one delays
     /// nothing. That is safe because only a leader answers, and a write runs once.
-    async fn call(&self, request: &Request) -> Result<Reply> {
+    pub async fn call(&self, request: &Request) -> Result<Reply> {
         let (started, leader) = (Instant::now(), *self.leader.lock());
-        let ask = |index: usize, pause: Duration| async move {
+        let ask = |peer: Arc<Peer>, pause: Duration| async move {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            (index, self.peers[index].call(request).await)
+            (peer.call(request).await, peer)
         };
-        let head_start = |index| match leader {
-            Some(leader) if leader != index => LEADER_HEAD_START,
-            _ => Duration::ZERO,
-        };
-        let mut asking: FuturesUnordered<_> =
-            (0..self.peers.len()).map(|index| ask(index, head_start(index))).collect();
-        let mut refusal = None;
-        while let Ok(Some((index, answer))) = tokio::time::timeout(PATIENCE, asking.next()).await {
+        let (mut asking, mut asked) = (FuturesUnordered::new(), 0);
+        let mut cause = "no namenode answers; check that they run";
+        loop {
+            // This call, or another, may have learnt of more.
+            for peer in &self.peers.lock()[asked..] {
+                let is_follower = leader.is_some_and(|leader| leader != peer.address());
+                asking.push(ask(
+                    peer.clone(),
+                    if is_follower { LEADER_HEAD_START } else { Duration::ZERO },
+                ));
+                asked += 1;
+            }
+            let Ok(Some((answer, peer))) = tokio::time::timeout(PATIENCE, asking.next()).await
+            else {
+                break;
+            };
             match answer {
-                Err(error) if error.is_transient() => {
-                    if error.kind == ErrorKind::NotLeader {
-                        self.ever_answered.store(true, Relaxed);
-                        refusal = Some(error);
-                    }
+                Err(error) if error.is_transient() => {}
+                Ok(Reply::Elsewhere(addresses)) => {
+                    self.ever_answered.store(true, Relaxed);
+                    self.learn(&addresses)?;
+                    cause = "no namenode leads: a majority of them must be running";
                 }
                 answer => {
                     self.ever_answered.store(true, Relaxed);
-                    *self.leader.lock() = Some(index);
+                    *self.leader.lock() = Some(peer.address());
                     return answer;
                 }
             }
@@ -118,11 +93,10 @@ impl Namenodes {
             if started.elapsed() > if known { PATIENCE } else { FIRST_CONTACT_PATIENCE } {
                 break;
             }
-            asking.push(ask(index, RETRY_PAUSE));
+            asking.push(ask(peer, RETRY_PAUSE));
         }
-        let addresses: Vec<_> = self.peers.iter().map(|peer| peer.address().to_string()).collect();
-        let cause =
-            refusal.map_or("no namenode answers; check that they run".into(), |e| e.message);
+        let addresses: Vec<_> =
+            self.peers.lock().iter().map(|peer| peer.address().to_string()).collect();
         Err(Error::unavailable(format!(
             "cannot reach the cluster at {}: {cause}",
             addresses.join(", ")

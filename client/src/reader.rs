@@ -2,18 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use kerf_protocol::datanode::{Location, MESSAGE_BYTES_MAX, Request, receive_frame};
+use kerf_protocol::datanode::{self, FRAME_PATIENCE, Location, receive_frame};
 use kerf_protocol::namenode::{File, LocatedBlock, Query};
 use kerf_protocol::replica::ReplicaReader;
-use kerf_protocol::stream::{self, Service, Stream};
-use kerf_protocol::wire::{self, within};
+use kerf_protocol::stream::Stream;
+use kerf_protocol::wire::within;
 use kerf_protocol::{Error, NodeId, Result, frame};
 use rand::seq::IteratorRandom;
 
 use crate::Client;
 
-/// How long a datanode may take over one frame.
-const FRAME_PATIENCE: Duration = Duration::from_secs(5);
 /// How long to wait for a holder to come back when none can be reached.
 const HOLDER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -22,6 +20,7 @@ enum Source {
     Datanode(Box<Stream>),
 }
 
+/// Reads a file in order. A replica that fails is passed over, and reported if it is damaged.
 pub struct FileReader {
     client: Client,
     file: File,
@@ -39,6 +38,7 @@ pub struct FileReader {
 }
 
 impl Client {
+    /// Connects on the first read.
     pub fn reader(&self, file: File, offset: u64) -> FileReader {
         FileReader {
             client: self.clone(),
@@ -78,7 +78,7 @@ impl FileReader {
                     let holder =
                         holder.map_err(|error| error.about(format!("`{}'", self.file.path)))?;
                     if let Err(error) = self.open(holder).await {
-                        self.failures.push((holder.node, error));
+                        self.note_failure(holder.node, error);
                     }
                     continue;
                 }
@@ -86,7 +86,7 @@ impl FileReader {
             match self.read_frame(plain).await {
                 Ok(()) => return Ok(true),
                 Err(error) => {
-                    self.failures.push((node, error));
+                    self.note_failure(node, error);
                     self.source = None;
                 }
             }
@@ -96,6 +96,20 @@ impl FileReader {
     /// Whether the latest bytes came straight from this node's disk.
     pub fn is_local(&self) -> bool {
         matches!(self.source, Some((_, Source::Disk(_))))
+    }
+
+    /// A datanode checks what it serves. What is read from its disk, it must be told to check.
+    fn note_failure(&mut self, node: NodeId, error: Error) {
+        let is_host = |holder: &&Location| {
+            holder.node == node && self.client.host.as_ref().is_some_and(|host| host.node == node)
+        };
+        if let Some((&holder, host)) =
+            self.block().holders.iter().find(is_host).zip(self.client.host.as_ref())
+        {
+            let (block, credentials) = (self.block().block.id, self.client.credentials.clone());
+            host.runtime.spawn(async move { datanode::verify(holder, block, &credentials).await });
+        }
+        self.failures.push((node, error));
     }
 
     fn block(&self) -> &LocatedBlock {
@@ -147,11 +161,8 @@ impl FileReader {
             }
             _ => {
                 let credentials = &self.client.credentials;
-                let mut stream =
-                    stream::connect(holder.address, Service::Blocks, credentials).await?;
-                wire::send(&mut stream, &Request::Read { block, offset }).await?;
-                let reply = wire::receive::<Result<u64>>(&mut stream, MESSAGE_BYTES_MAX);
-                let first_offset = within(FRAME_PATIENCE, reply).await??;
+                let (stream, first_offset) =
+                    datanode::request_frames(holder, block, offset, credentials).await?;
                 (Source::Datanode(Box::new(stream)), first_offset)
             }
         };

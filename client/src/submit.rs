@@ -18,9 +18,11 @@ const SILENCE_MAX: Duration = EVENT_INTERVAL.saturating_mul(25);
 
 /// Takes what a job sends while it runs. An error from it abandons the job.
 pub trait JobListener {
+    /// Called a few times a second.
     fn progress(&mut self, scanned_bytes: u64, input_bytes: u64);
     /// May be called again if the job restarts, but never after [`JobListener::rows`].
     fn columns(&mut self, names: Vec<String>);
+    /// Whole rows, as Hive prints them.
     fn rows(&mut self, text: &[u8]) -> Result<()>;
 }
 

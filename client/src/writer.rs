@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use kerf_protocol::datanode::{BLOCK_BYTES_MAX, Pipeline, PipelineFault};
+use kerf_protocol::datanode::{BLOCK_BYTES_MAX, BLOCKS_PER_WRITE_MAX, Pipeline, PipelineFault};
 use kerf_protocol::frame::{self, PLAIN_BYTES_MAX};
 use kerf_protocol::namenode::{Block, Content, Operation, Query};
 use kerf_protocol::{Error, ErrorKind, LeaseId, NodeId, Result};
@@ -28,8 +28,10 @@ const UNACKNOWLEDGED_BLOCKS_MAX: usize = 3;
 /// A datanode that failed is left out for this long, by when the namenode knows if it is dead.
 const SUSPICION: Duration = Duration::from_secs(10);
 
+/// How a file is stored. The default is three replicas, and blocks of 128 MiB.
 #[derive(Clone, Copy, Debug)]
 pub struct WriteOptions {
+    /// 1 to 16.
     pub replication: u8,
     /// A multiple of 1 MiB, up to 128 MiB.
     pub block_bytes: u64,
@@ -41,10 +43,24 @@ impl Default for WriteOptions {
     }
 }
 
+impl WriteOptions {
+    /// Fails if they are outside their limits.
+    pub fn checked(self) -> Result<Self> {
+        if !(1..=BLOCK_BYTES_MAX).contains(&self.block_bytes)
+            || !self.block_bytes.is_multiple_of(1 << 20)
+        {
+            return Err(Error::invalid("the block size must be a whole number of MiB, 1 to 128"));
+        }
+        Ok(self)
+    }
+}
+
 struct Frame {
     bytes: Bytes,
     plain_bytes: u64,
-    _memory: OwnedSemaphorePermit,
+    /// Whether another block follows it in the same write.
+    ends_block: bool,
+    _memory: Option<OwnedSemaphorePermit>,
 }
 
 /// Packs waiting frames into a few allocations that are used again. Left to the allocator, they
@@ -80,10 +96,7 @@ impl Client {
         source: impl Stream<Item = Result<Bytes>>,
         options: WriteOptions,
     ) -> Result<Content> {
-        let WriteOptions { replication, block_bytes } = options;
-        if !(1..=BLOCK_BYTES_MAX).contains(&block_bytes) || block_bytes % (1 << 20) != 0 {
-            return Err(Error::invalid("the block size must be a whole number of MiB, 1 to 128"));
-        }
+        let WriteOptions { replication, block_bytes } = options.checked()?;
         let writer = Arc::new(BlockWriter {
             client: self.clone(),
             lease,
@@ -98,15 +111,17 @@ impl Client {
             let block = current.get_or_insert_with(|| {
                 let (sender, frames) = mpsc::unbounded_channel();
                 let (writer, start) = (writer.clone(), total_bytes);
-                writing
-                    .spawn(async move { writer.write(frames).await.map(|block| (start, block)) });
+                writing.spawn(async move {
+                    writer.write(1, frames).await.map(|blocks| (start, blocks))
+                });
                 sender
             });
             let permit = memory.clone().acquire_many_owned(bytes.len() as u32).await;
             let frame = Frame {
                 bytes: slabs.keep(bytes, total_bytes),
                 plain_bytes,
-                _memory: permit.map_err(Error::unavailable)?,
+                ends_block: false,
+                _memory: permit.ok(),
             };
             // A block's writer stops listening only when it has failed; joining it says why.
             let failed = block.send(frame).is_err();
@@ -128,8 +143,56 @@ impl Client {
             written.push(block??);
         }
         written.sort_by_key(|(start, _)| *start);
-        Ok(Content { replication, blocks: written.into_iter().map(|(_, block)| block).collect() })
+        Ok(Content {
+            replication,
+            blocks: written.into_iter().flat_map(|(_, blocks)| blocks).collect(),
+        })
     }
+
+    /// As [`Client::write_blocks`], for up to [`Client::SMALL_FILES_MAX`] files of up to
+    /// [`Client::SMALL_FILE_BYTES_MAX`] each. They share one pipeline, and one sync on each datanode.
+    pub async fn write_small_files(
+        &self,
+        lease: LeaseId,
+        files: Vec<Bytes>,
+        replication: u8,
+    ) -> Result<Vec<Content>> {
+        if files.len() > Self::SMALL_FILES_MAX
+            || files.iter().any(|file| file.len() > Self::SMALL_FILE_BYTES_MAX)
+        {
+            return Err(Error::invalid("too many files, or one that is not small"));
+        }
+        let (sender, frames) = mpsc::unbounded_channel();
+        let filled: Vec<Bytes> = files.iter().filter(|file| !file.is_empty()).cloned().collect();
+        let count = filled.len();
+        spawn_blocking(move || {
+            for (number, plain) in (1..).zip(filled) {
+                let (bytes, plain_bytes) = (frame::encode(&plain).into(), plain.len() as u64);
+                let _ = sender.send(Frame {
+                    bytes,
+                    plain_bytes,
+                    ends_block: number < count,
+                    _memory: None,
+                });
+            }
+        });
+        let writer =
+            BlockWriter { client: self.clone(), lease, replication, suspects: Mutex::default() };
+        let mut blocks =
+            if count == 0 { Vec::new() } else { writer.write(count, frames).await? }.into_iter();
+        Ok(files
+            .iter()
+            .map(|file| Content {
+                replication,
+                blocks: blocks.by_ref().take(file.len().min(1)).collect(),
+            })
+            .collect())
+    }
+
+    /// The limits of [`Client::write_small_files`].
+    pub const SMALL_FILES_MAX: usize = BLOCKS_PER_WRITE_MAX;
+    /// One frame.
+    pub const SMALL_FILE_BYTES_MAX: usize = PLAIN_BYTES_MAX;
 }
 
 /// Full frames and a shorter last one, each with its plain length.
@@ -167,11 +230,15 @@ struct BlockWriter {
 }
 
 impl BlockWriter {
-    async fn write(&self, mut frames: mpsc::UnboundedReceiver<Frame>) -> Result<Block> {
+    async fn write(
+        &self,
+        blocks: usize,
+        mut frames: mpsc::UnboundedReceiver<Frame>,
+    ) -> Result<Vec<Block>> {
         let mut held: Vec<Frame> = Vec::new();
         let (mut last_fault, mut trouble_since) = (None::<PipelineFault>, None::<Instant>);
         loop {
-            let error = match self.attempt(&mut held, &mut frames).await {
+            let error = match self.attempt(blocks, &mut held, &mut frames).await {
                 Ok(Ok(block)) => return Ok(block),
                 Ok(Err(fault)) => {
                     self.suspects.lock().push((fault.node, Instant::now()));
@@ -195,9 +262,10 @@ impl BlockWriter {
     /// Sends the `held` frames and then the rest, to a new pipeline under a new id.
     async fn attempt(
         &self,
+        blocks: usize,
         held: &mut Vec<Frame>,
         rest: &mut mpsc::UnboundedReceiver<Frame>,
-    ) -> Result<Result<Block, PipelineFault>> {
+    ) -> Result<Result<Vec<Block>, PipelineFault>> {
         let avoid = {
             let mut suspects = self.suspects.lock();
             suspects.retain(|(_, since)| since.elapsed() < SUSPICION);
@@ -205,25 +273,30 @@ impl BlockWriter {
         };
         let near = self.client.host.as_ref().map(|host| host.node);
         let place = Query::Place { replication: self.replication, near, avoid };
-        let targets = self.client.locations(place).await?;
-        let allocation = self.client.transact(vec![Operation::AllocateBlock(self.lease)]).await?;
-        let (Some(&id), Some((&head, downstream))) =
-            (allocation.allocated.first(), targets.split_first())
-        else {
-            return Err(Error::unexpected_reply());
-        };
+        let allocate = self.client.transact(vec![Operation::AllocateBlock(self.lease); blocks]);
+        let (targets, allocation) = tokio::try_join!(self.client.locations(place), allocate)?;
+        let ((&head, downstream), ids) =
+            (targets.split_first().ok_or_else(Error::unexpected_reply)?, allocation.allocated);
         let transfer = async {
             let mut pipeline =
-                Pipeline::open(id, head, downstream, &self.client.credentials).await?;
+                Pipeline::open(&ids, head, downstream, &self.client.credentials).await?;
             for sent in 0.. {
                 if sent == held.len() {
                     let Some(frame) = rest.recv().await else { break };
                     held.push(frame);
                 }
                 pipeline.send(&held[sent].bytes).await?;
+                if held[sent].ends_block {
+                    pipeline.end_block().await?;
+                }
             }
+            pipeline.end_block().await?;
             pipeline.finish().await?;
-            Ok(Block { id, bytes: held.iter().map(|frame| frame.plain_bytes).sum() })
+            let block = |(frames, id): (&[Frame], _)| Block {
+                id,
+                bytes: frames.iter().map(|frame| frame.plain_bytes).sum(),
+            };
+            Ok(held.split_inclusive(|frame| frame.ends_block).zip(ids).map(block).collect())
         };
         Ok(transfer.await)
     }

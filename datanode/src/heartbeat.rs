@@ -1,86 +1,127 @@
-//! Keeps one namenode informed, and carries out its orders.
+//! Keeps each namenode informed, and takes its orders.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerf_protocol::namenode::{Datanode, Heartbeat, Orders, Reply, Request};
+use kerf_protocol::health::{Heartbeat, Orders, Replica};
+use kerf_protocol::identity::Credentials;
+use kerf_protocol::namenode::{Datanode, Members, Reply, Request};
 use kerf_protocol::rpc::Peer;
 use kerf_protocol::{BlockId, Error, Result};
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::task::spawn_blocking;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::Store;
+use crate::chores::Chores;
+use crate::store::{News, Store};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 
-/// Runs for ever. After any doubt about what the namenode knows, it is told everything.
-pub async fn report(namenode: Peer, datanode: Datanode, store: Arc<Store>) {
-    let mut news = store.news();
-    let (mut full, mut stored, mut retry) = (true, Vec::new(), FIRST_RETRY);
-    loop {
+pub struct Reporter {
+    pub datanode: Datanode,
+    pub rack: String,
+    pub store: Arc<Store>,
+    pub chores: Arc<Chores>,
+}
+
+impl Reporter {
+    /// Follows the list of namenodes as it changes.
+    pub async fn report_to(
+        self: Arc<Self>,
+        mut members: Members,
+        credentials: Credentials,
+    ) -> Result<()> {
+        let mut reporting = HashMap::new();
         loop {
-            match news.try_recv() {
-                Ok(block) => stored.push(block),
-                Err(TryRecvError::Lagged(_)) => full = true,
-                Err(_) => break,
+            let addresses = Vec::from_iter(members.borrow_and_update().values().copied());
+            reporting.retain(|address, _| addresses.contains(address));
+            for address in addresses
+                .into_iter()
+                .filter(|address| !reporting.contains_key(address))
+                .collect::<Vec<_>>()
+            {
+                let report = self.clone().report(Peer::new(address, &credentials)?);
+                reporting.insert(address, AbortOnDropHandle::new(tokio::spawn(report)));
             }
+            members.changed().await.map_err(Error::unavailable)?;
         }
-        let fresh = Some(std::mem::take(&mut stored)).filter(|_| !full);
-        match beat(&namenode, datanode, &store, fresh).await {
-            Ok(Orders { report_fully, delete }) => {
-                (full, retry) = (report_fully, FIRST_RETRY);
-                remove(&store, delete);
-            }
-            Err(error) => {
-                if (INTERVAL / 2..INTERVAL).contains(&retry) {
-                    tracing::warn!("namenode {}: {error}", namenode.address());
+    }
+
+    /// After any doubt about what the namenode knows, it is told everything.
+    async fn report(self: Arc<Self>, namenode: Peer) {
+        let (mut news, mut retry) = (self.store.news(), FIRST_RETRY);
+        // `None` stands for all replicas.
+        let mut changes: Option<Vec<(BlockId, Replica)>> = None;
+        loop {
+            loop {
+                match news.try_recv() {
+                    Err(TryRecvError::Empty | TryRecvError::Closed) => break,
+                    next => note(&mut changes, next.ok()),
                 }
-                tokio::time::sleep(retry).await;
-                (full, retry) = (true, INTERVAL.min(retry * 2));
+            }
+            // A namenode that is down or new costs no listing: an empty report finds out first.
+            let is_down = changes.is_none()
+                && retry > FIRST_RETRY
+                && self.beat(&namenode, Some(Vec::new())).await.is_err();
+            let answer = if is_down {
+                Err(Error::unavailable("it does not answer"))
+            } else {
+                self.beat(&namenode, changes.take()).await
+            };
+            match answer {
+                Ok(report_fully) => {
+                    (changes, retry) = ((!report_fully).then(Vec::new), FIRST_RETRY)
+                }
+                Err(error) => {
+                    if (INTERVAL / 2..INTERVAL).contains(&retry) {
+                        tracing::warn!("namenode {}: {error}", namenode.address());
+                    }
+                    tokio::time::sleep(retry).await;
+                    retry = INTERVAL.min(retry * 2);
+                }
+            }
+            // A new replica is reported at once, so that readers find it when its file appears.
+            if changes.is_some()
+                && let Ok(woken) = tokio::time::timeout(INTERVAL, news.recv()).await
+            {
+                note(&mut changes, woken.ok());
             }
         }
-        // A new replica is reported at once, so that readers find it when its file appears.
-        if !full && let Ok(woken) = tokio::time::timeout(INTERVAL, news.recv()).await {
-            full = woken.map(|block| stored.push(block)).is_err();
-        }
+    }
+
+    /// Returns whether the namenode wants a full report.
+    async fn beat(
+        self: &Arc<Self>,
+        namenode: &Peer,
+        changes: Option<Vec<(BlockId, Replica)>>,
+    ) -> Result<bool> {
+        let reporter = self.clone();
+        let heartbeat = spawn_blocking(move || {
+            let Self { datanode, rack, store, .. } = &*reporter;
+            Heartbeat {
+                datanode: *datanode,
+                site: store.site(rack),
+                full: changes.is_none(),
+                replicas: changes.unwrap_or_else(|| store.list()),
+            }
+        });
+        let Reply::Orders(Orders { report_fully, delete, chores }) =
+            namenode.call(&Request::Heartbeat(heartbeat.await?)).await?
+        else {
+            return Err(Error::unexpected_reply());
+        };
+        self.chores.delete(delete);
+        chores.into_iter().for_each(|(block, chore)| self.chores.accept(block, chore));
+        Ok(report_fully)
     }
 }
 
-/// Reports the `fresh` replicas, or without that all of them.
-async fn beat(
-    namenode: &Peer,
-    datanode: Datanode,
-    store: &Arc<Store>,
-    fresh: Option<Vec<BlockId>>,
-) -> Result<Orders> {
-    let store = store.clone();
-    let heartbeat = spawn_blocking(move || -> Result<_> {
-        let (full, free_bytes) = (fresh.is_none(), store.free_bytes()?);
-        Ok(Heartbeat {
-            datanode,
-            free_bytes,
-            full,
-            stored: fresh.map_or_else(|| store.list(), Ok)?,
-        })
-    });
-    match namenode.call(&Request::Heartbeat(heartbeat.await??)).await? {
-        Reply::Orders(orders) => Ok(orders),
-        _ => Err(Error::unexpected_reply()),
+/// `news` is `None` if some was missed.
+fn note(changes: &mut Option<Vec<(BlockId, Replica)>>, news: Option<News>) {
+    match (changes.as_mut(), news) {
+        (Some(changes), Some(News::Replica(block, replica))) => changes.push((block, replica)),
+        _ => *changes = None,
     }
-}
-
-/// In the background: deleting many gigabytes must not hold up the next heartbeat.
-fn remove(store: &Arc<Store>, blocks: Vec<BlockId>) {
-    if blocks.is_empty() {
-        return;
-    }
-    let store = store.clone();
-    spawn_blocking(move || {
-        for block in blocks {
-            if let Err(error) = store.delete(block) {
-                tracing::warn!("cannot delete the replica of block {block}: {error}");
-            }
-        }
-    });
 }

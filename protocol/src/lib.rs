@@ -3,6 +3,7 @@
 pub mod datanode;
 mod error;
 pub mod frame;
+pub mod health;
 pub mod identity;
 mod ids;
 pub mod job;

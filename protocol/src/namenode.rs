@@ -3,34 +3,51 @@
 //! [`Operation`] and [`Outcome`] are also stored, in the Raft log and in snapshots: add
 //! variants at the end, and change none without a new version of those formats.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::datanode::Location;
+use crate::health::{Health, Heartbeat, Orders};
 use crate::identity::Identity;
-use crate::{BlockId, LeaseId, NodeId, Path};
+use crate::{BlockId, LeaseId, NodeId, Path, Result};
 
 pub const LISTING_PAGE_ENTRIES: usize = 4096;
 pub const RECORD_BYTES_MAX: usize = 16 << 20;
 /// A lease that nobody renews for this long is released.
 pub const LEASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
+/// The same for a lease that has a file open, whose next writer is waiting.
+pub const WRITER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
+/// Calls that a client makes at the same time travel together, at most this many.
+pub const BATCH_CALLS_MAX: usize = 256;
+/// In each user's home.
+pub const TRASH: &str = ".Trash";
+
+/// The address of each namenode, by its id. It changes while nodes run.
+pub type Members = tokio::sync::watch::Receiver<BTreeMap<u64, SocketAddr>>;
+
+/// The leader answers reads and writes, with a [`Reply::Batch`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Linearizable. Only a node may act for another user.
-    Read {
-        acting_for: Option<Identity>,
-        query: Query,
-    },
-    /// All of the operations, in order, or none.
-    Write {
-        acting_for: Option<Identity>,
-        id: RequestId,
-        operations: Vec<Operation>,
-    },
-    /// Any namenode answers this; only the leader answers the two above.
+    /// Linearizable.
+    Read(Vec<Call<Query>>),
+    /// Each is a transaction: all of its operations, in order, or none.
+    Write(Vec<Call<(RequestId, Vec<Operation>)>>),
+    /// Any namenode answers this.
     Heartbeat(Heartbeat),
     Raft(Bytes),
+    /// Makes these the voters, once those that are new have caught up. For administrators.
+    SetNamenodes(BTreeSet<u64>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call<T> {
+    /// Only a node may act for another user.
+    pub acting_for: Option<Identity>,
+    pub body: T,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +63,12 @@ pub enum Reply {
     Written(Outcome),
     Orders(Orders),
     Raft(Bytes),
+    Batch(Vec<Result<Reply>>),
+    Usage(Usage),
+    Health(Health),
+    Backup(Bytes),
+    /// This namenode does not lead. These are all that it knows of, some perhaps new to the client.
+    Elsewhere(Vec<SocketAddr>),
 }
 
 /// Names a write, so that it runs once however often it is sent.
@@ -80,6 +103,10 @@ pub enum Query {
     },
     Renew(LeaseId),
     Cluster,
+    Usage(Path),
+    Health,
+    /// The whole namespace, for administrators.
+    Backup,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,7 +133,7 @@ pub enum Operation {
         recursive: bool,
         missing_ok: bool,
     },
-    /// Deletes all that a directory holds.
+    /// Moves all that a directory holds to the trash.
     Clear(Path),
     /// Opens a lease, unless the caller has it open already.
     OpenLease(LeaseId),
@@ -133,6 +160,49 @@ pub enum Operation {
     DeleteRecord(String),
     /// Fails as a conflict if any record's key starts with this.
     ExpectNoRecords(String),
+    /// Moves a path to the caller's trash. What is there already is deleted.
+    Trash {
+        path: Path,
+        missing_ok: bool,
+    },
+    Change(Path, Attribute),
+    /// Makes the lease the file's one writer, wherever the file moves, until either is gone.
+    OpenFile {
+        lease: LeaseId,
+        path: Path,
+    },
+    /// Keeps so many blocks of the lease's open file, and adds those written under the lease.
+    Splice {
+        lease: LeaseId,
+        keep: usize,
+        blocks: Vec<Block>,
+    },
+    /// A datanode that drains gets no new replicas, and loses those that it has to the others.
+    Drain(NodeId, bool),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Attribute {
+    Mode(u16),
+    Owner(String),
+    Group(String),
+    ModifiedMs(u64),
+    Replication(u8),
+    NameQuota(Option<u64>),
+    SpaceQuota(Option<u64>),
+}
+
+/// Of a path and all below it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub directories: u64,
+    pub files: u64,
+    pub bytes: u64,
+    /// Bytes times replication, before compression.
+    pub space: u64,
+    /// Bounds directories and files together.
+    pub name_quota: Option<u64>,
+    pub space_quota: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +232,7 @@ pub struct Status {
     pub bytes: u64,
     pub replication: u8,
     pub owner: String,
+    pub group: String,
     pub mode: u16,
     pub modified_ms: u64,
 }
@@ -170,6 +241,8 @@ pub struct Status {
 pub struct LocatedBlock {
     pub block: Block,
     pub holders: Vec<Location>,
+    /// Whether no live replica is good, so that `holders` are those with damaged ones.
+    pub damaged: bool,
 }
 
 /// A file as of one moment.
@@ -210,24 +283,8 @@ pub struct Datanode {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cluster {
-    /// The leader's place in the list of namenodes.
-    pub leader: usize,
+    pub leader: u64,
     pub live: Vec<Datanode>,
     /// Whether the leader has run long enough to have heard from every live datanode.
     pub settled: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Heartbeat {
-    pub datanode: Datanode,
-    pub free_bytes: u64,
-    /// Whether `stored` is every replica, or only those since the last heartbeat.
-    pub full: bool,
-    pub stored: Vec<BlockId>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Orders {
-    pub report_fully: bool,
-    pub delete: Vec<BlockId>,
 }

@@ -31,7 +31,7 @@ impl Path {
         let text = plain.unwrap_or(text);
         if text.split_once(":/").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             return Err(Error::invalid(format!(
-                "`{text}': only paths in this cluster are supported; leave out the scheme and host"
+                "`{text}': only paths in this cluster are supported; leave out the scheme and host, or list the host under `authorities`"
             )));
         }
         let start = if text.starts_with('/') { Self::root() } else { self.clone() };

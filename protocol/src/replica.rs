@@ -1,7 +1,7 @@
-//! One copy of a block on a disk: a header that names the block, then its frames as written.
+//! One copy of a block on a disk: a header with its id and length, then its frames as written.
 
 use std::fs::File;
-use std::io::ErrorKind::{NotFound, UnexpectedEof};
+use std::io::ErrorKind::{NotADirectory, NotFound, UnexpectedEof};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -9,14 +9,14 @@ use crate::frame::{self, Header};
 use crate::{BlockId, Error, ErrorKind, Result};
 
 const MAGIC_AND_VERSION: &[u8; 8] = b"kerfblk\x01";
-const HEADER_BYTES: usize = 16;
+const HEADER_BYTES: usize = 24;
 
 pub fn path(directory: &Path, block: BlockId) -> PathBuf {
     directory.join(block.to_string())
 }
 
-pub fn header(block: BlockId) -> Vec<u8> {
-    [*MAGIC_AND_VERSION, block.0.to_le_bytes()].concat()
+pub fn header(block: BlockId, plain_bytes: u64) -> Vec<u8> {
+    [*MAGIC_AND_VERSION, block.0.to_le_bytes(), plain_bytes.to_le_bytes()].concat()
 }
 
 /// Reads a replica's frames in order. Its calls block.
@@ -25,22 +25,30 @@ pub struct ReplicaReader {
     file_bytes: u64,
     file_offset: u64,
     plain_offset: u64,
+    plain_bytes: u64,
     /// The header at `file_offset`, which came with the previous frame and saves a system call.
     next_header: Option<Header>,
     buffer: Vec<u8>,
 }
 
 impl ReplicaReader {
-    /// Opens at the frame that holds byte `offset` of the block.
-    pub fn open(directory: &Path, block: BlockId, offset: u64) -> Result<Self> {
-        let file = File::open(path(directory, block)).map_err(|error| match error.kind() {
-            NotFound => Error::new(ErrorKind::NotFound, "no replica here"),
-            _ => error.into(),
-        })?;
+    /// Opens at the frame that holds byte `offset` of the block, in the first directory that has it.
+    pub fn open(
+        directories: impl IntoIterator<Item = impl AsRef<Path>>,
+        block: BlockId,
+        offset: u64,
+    ) -> Result<Self> {
+        let mut opened =
+            directories.into_iter().map(|directory| File::open(path(directory.as_ref(), block)));
+        let file = opened.find(|file| {
+            !file.as_ref().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
+        });
+        let file = file.ok_or_else(|| Error::new(ErrorKind::NotFound, "no replica here"))??;
         let file_bytes = file.metadata()?.len();
         let mut found = [0; HEADER_BYTES];
         read_at(&file, &mut found, 0)?;
-        if found != *header(block) {
+        let plain_bytes = found.last_chunk().copied().map_or(0, u64::from_le_bytes);
+        if found != *header(block, plain_bytes) {
             return Err(Error::corrupt("the replica is damaged, or from a newer kerf"));
         }
         let mut reader = Self {
@@ -48,6 +56,7 @@ impl ReplicaReader {
             file_bytes,
             file_offset: HEADER_BYTES as u64,
             plain_offset: 0,
+            plain_bytes,
             next_header: None,
             buffer: Vec::new(),
         };
@@ -89,6 +98,9 @@ impl ReplicaReader {
             let mut bytes = [0; frame::HEADER_BYTES];
             read_at(&self.file, &mut bytes, self.file_offset)?;
             self.next_header = Some(Header::parse(&bytes)?);
+        }
+        if self.next_header.is_none() && self.plain_offset != self.plain_bytes {
+            return Err(Error::corrupt("the replica has the wrong length"));
         }
         Ok(self.next_header)
     }

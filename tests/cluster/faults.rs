@@ -223,13 +223,13 @@ fn the_coordinator_dies_during_an_insert_whose_input_is_deleted() {
     let mut log = Log::new();
     let (insert, coordinator) =
         log.catch(&format!("INSERT INTO sums {THREE_STAGES}"), 0, is_coordinator);
-    log.cluster.ok(&["fs", "-rm", "/log/day"]);
+    log.cluster.ok(&["fs", "-rm", "-skipTrash", "/log/day"]);
     log.signal(&coordinator, Signal::KILL);
     succeeded(finish(insert));
     let job = log.latest_job();
     assert!(job["runs"].as_u64() > Some(1) && job["coordinator"] != *coordinator, "{job}");
     assert_eq!(log.cluster.sql("SELECT * FROM sums"), log.answer);
-    log.cluster.sql("DROP TABLE sums");
+    log.cluster.sql("DROP TABLE sums PURGE");
     log.assert_tidy(0);
 }
 

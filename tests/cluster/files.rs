@@ -100,26 +100,3 @@ fn an_interrupted_put_leaves_no_file_and_no_replica() {
     });
     assert_eq!(cluster.tree(), "");
 }
-
-#[test]
-fn a_damaged_replica_is_passed_over_and_never_read_as_data() {
-    let cluster = Cluster::replicated();
-    let bytes = b"line\n".repeat(100_000);
-    cluster.put("/in/f", &bytes);
-    let replicas = cluster.datanode_files("replicas");
-    assert_eq!(replicas.len(), 3);
-    for (damaged, replica) in (1..).zip(replicas) {
-        let mut stored = std::fs::read(&replica).unwrap();
-        *stored.last_mut().unwrap() ^= 1;
-        std::fs::write(replica, stored).unwrap();
-        let count = ["job", "count", "--input", "/in", "--field", "1"];
-        if damaged < 3 {
-            assert!(cluster.cat("/in/f") == bytes);
-            assert_eq!(cluster.ok(&count), "line\t100000\n");
-        } else {
-            cluster.refused(&["fs", "-get", "/in/f", "copy"], "checksum");
-            cluster.refused(&count, "checksum");
-            assert_eq!(cluster.path("").read_dir().unwrap().count(), 1, "only the home");
-        }
-    }
-}

@@ -26,12 +26,25 @@ impl Cluster {
         Self { directory: TempDir::new().unwrap(), _turn: None }
     }
 
-    /// Three namenodes and three datanodes. One such cluster runs at a time: each wants every core.
     pub fn replicated() -> Self {
+        Self::with(3, 3, &[])
+    }
+
+    /// A process for each node. One such cluster runs at a time: each wants every core.
+    pub fn with(namenodes: u8, datanodes: u8, settings: &[(&str, &str)]) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(|failed| failed.into_inner());
         let cluster = Self { directory: TempDir::new().unwrap(), _turn: Some(turn) };
-        cluster.ok(&["local", "start", "--namenodes", "3", "--datanodes", "3"]);
+        cluster.ok(&[
+            "local",
+            "start",
+            "--namenodes",
+            &namenodes.to_string(),
+            "--datanodes",
+            &datanodes.to_string(),
+        ]);
+        settings.iter().for_each(|(key, value)| cluster.configure(key, value));
+        cluster.ok(&["local", "start"]);
         cluster
     }
 
@@ -68,6 +81,11 @@ impl Cluster {
     }
 
     #[track_caller]
+    pub fn refused_after_output(&self, arguments: &[&str], cause: &str) {
+        refusal(Output { stdout: Vec::new(), ..self.run(arguments) }, cause);
+    }
+
+    #[track_caller]
     pub fn sql(&self, script: &str) -> String {
         self.ok(&["sql", "-S", "-e", script])
     }
@@ -90,9 +108,13 @@ impl Cluster {
         succeeded(self.run(&["fs", "-cat", pattern])).stdout
     }
 
-    /// Every path in the cluster.
+    /// Every path in the cluster, but for the home with the trash.
     pub fn tree(&self) -> String {
-        self.ok(&["fs", "-ls", "-R", "-C", "/"])
+        let listing = self.ok(&["fs", "-ls", "-R", "-C", "/"]);
+        listing
+            .split_inclusive('\n')
+            .filter(|path| !path.starts_with("/user/") || path.starts_with("/user/hive"))
+            .collect()
     }
 
     #[track_caller]
@@ -137,7 +159,7 @@ impl Cluster {
 
     /// The files in a directory of each datanode: "replicas", or "scratch/shuffle".
     pub fn datanode_files(&self, directory: &str) -> Vec<PathBuf> {
-        let listings = (0..3)
+        let listings = (0..4)
             .flat_map(|id| self.path(&format!("home/local/datanode-{id}/{directory}")).read_dir());
         listings.flatten().map(|entry| entry.unwrap().path()).collect()
     }

@@ -20,7 +20,7 @@ fn first_uses_at_once_start_one_cluster_that_only_its_owner_can_enter() {
             "{private}"
         );
     }
-    cluster.refused(&["local", "start", "--datanodes", "3"], "set KERF_HOME to a new directory");
+    cluster.refused(&["local", "start", "--datanodes", "3"], "or set KERF_HOME to a new directory");
 }
 
 #[test]

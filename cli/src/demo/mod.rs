@@ -1,6 +1,6 @@
 //! `kerf demo`: the whole job on a made-up log. Each step is the command that it shows.
 
-mod clicklog;
+pub mod clicklog;
 
 use std::fs::File;
 use std::io::Write;
@@ -64,8 +64,10 @@ pub async fn run(options: Options) -> Result<()> {
         interruptible(demo.run(&options, &scratch.path().join("web.log"), server.as_ref())).await;
     let (drop_tables, remove_files) =
         (format!("DROP DATABASE IF EXISTS {} CASCADE", demo.name), format!("/{}", demo.name));
-    let tidying =
-        [&["sql", "-S", "-e", &drop_tables][..], &["fs", "-rm", "-r", "-f", &remove_files]];
+    let tidying = [
+        &["sql", "-S", "-e", &drop_tables][..],
+        &["fs", "-rm", "-r", "-f", "-skipTrash", &remove_files],
+    ];
     if outcome.is_ok() {
         tell("");
         tell("The log and its tables stay in the cluster. To remove them:");

@@ -1,33 +1,26 @@
-//! cat and get.
+//! get and getmerge.
 
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path as LocalPath;
+use std::path::{Path as LocalPath, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
-use kerf_protocol::namenode::{File, Status};
+use futures::{StreamExt, TryStreamExt, stream};
+use kerf_protocol::namenode::Status;
 use kerf_protocol::{Error, Result};
+use tempfile::NamedTempFile;
 
-use super::Shell;
-use super::upload::local_error;
-use crate::terminal::{Progress, emit};
+use super::upload::{local_error, local_path};
+use super::{Match, Shell};
+use crate::terminal::Progress;
+
+const FILES_AT_ONCE: usize = 16;
 
 impl Shell {
-    pub(super) async fn cat(&self) -> Result<()> {
-        for found in self.glob_all(&self.call.operands).await? {
-            if let Some(file) = self.tolerate(self.client.open(&found.path).await)? {
-                self.tolerate(self.copy(file, emit).await)?;
-            }
-        }
-        Ok(())
-    }
-
     pub(super) async fn get(&self) -> Result<()> {
         let (sources, text) = self.sources_and_target();
-        let (sources, target) = (
-            self.glob_all(sources).await?,
-            LocalPath::new(text.strip_prefix("file://").unwrap_or(text)),
-        );
+        let (sources, target) = (self.matches(sources).await?, local_path(text));
         if (sources.len() > 1 || text.ends_with('/')) && !target.is_dir() {
             return Err(if target.exists() {
                 Error::not_directory(text)
@@ -35,59 +28,114 @@ impl Shell {
                 Error::no_such_path(text)
             });
         }
-        for source in &sources {
+        for Match { status, .. } in sources {
             let to =
-                if target.is_dir() { target.join(source.path.name()) } else { target.to_owned() };
-            self.tolerate(self.get_tree(source, &to).await)?;
+                if target.is_dir() { target.join(status.path.name()) } else { target.to_owned() };
+            self.tolerate(self.get_tree(status, &to).await)?;
         }
         Ok(())
     }
 
-    async fn get_tree(&self, source: &Status, to: &LocalPath) -> Result<()> {
-        if !source.is_directory {
-            return self.get_file(self.client.open(&source.path).await?, to).await;
+    async fn get_tree(&self, top: Status, to: &LocalPath) -> Result<()> {
+        let depth = top.path.depth();
+        let place = |found: &Status| {
+            found.path.names().skip(depth).fold(to.to_owned(), |path, name| path.join(name))
+        };
+        let (directories, files): (Vec<Status>, Vec<Status>) =
+            self.tree(top).await?.into_iter().partition(|found| found.is_directory);
+        for directory in directories.iter().map(place).filter(|directory| !directory.is_dir()) {
+            std::fs::create_dir(&directory).map_err(|error| local_error(&directory, error))?;
         }
-        if !to.is_dir() {
-            std::fs::create_dir(to).map_err(|error| local_error(to, error))?;
-        }
-        for entry in self.client.list(&source.path).await? {
-            self.tolerate(Box::pin(self.get_tree(&entry, &to.join(entry.path.name()))).await)?;
-        }
-        Ok(())
+        let progress = Progress::new("get", files.iter().map(|file| file.bytes).sum());
+        let get = async |file: &Status| {
+            let mut draft = Draft::new(place(file), self.has("f"))?;
+            self.copy(self.client.open(&file.path).await?, 0, |bytes| {
+                draft.write(bytes, &progress)
+            })
+            .await?;
+            draft.finish()?;
+            self.preserve(file, &place(file))
+        };
+        let outcomes = stream::iter(&files).map(get).buffered(FILES_AT_ONCE);
+        outcomes.map(|outcome| self.tolerate(outcome)).try_for_each(async |_| Ok(())).await?;
+        directories
+            .iter()
+            .rev()
+            .try_for_each(|directory| self.preserve(directory, &place(directory)))
     }
 
-    /// The file has another name until it is whole.
-    async fn get_file(&self, file: File, to: &LocalPath) -> Result<()> {
-        let local = |error| local_error(to, error);
+    fn preserve(&self, source: &Status, copy: &LocalPath) -> Result<()> {
+        let apply = || {
+            let file = std::fs::File::open(copy)?;
+            file.set_modified(UNIX_EPOCH + Duration::from_millis(source.modified_ms))?;
+            file.set_permissions(Permissions::from_mode(source.mode.into()))
+        };
+        if self.has("p") { apply().map_err(|error| local_error(copy, error)) } else { Ok(()) }
+    }
+
+    /// A source that is missing stops it, since the result would pass for whole.
+    pub(super) async fn getmerge(&self) -> Result<()> {
+        let ((sources, target), mut files) = (self.sources_and_target(), Vec::new());
+        for source in sources {
+            for found in self.glob(source).await? {
+                files.extend(if found.is_directory {
+                    self.client.list(&found.path).await?
+                } else {
+                    vec![found]
+                });
+            }
+        }
+        files.retain(|file| !file.is_directory && (file.bytes > 0 || !self.has("skip-empty-file")));
+        let (mut draft, progress) = (
+            Draft::new(local_path(target).to_owned(), true)?,
+            Progress::new("get", files.iter().map(|file| file.bytes).sum()),
+        );
+        for file in files {
+            self.copy(self.client.open(&file.path).await?, 0, |bytes| {
+                draft.write(bytes, &progress)
+            })
+            .await?;
+            draft.write(if self.has("nl") { b"\n" } else { b"" }, &progress)?;
+        }
+        draft.finish()
+    }
+}
+
+/// A local file that has another name until it is whole.
+struct Draft {
+    file: NamedTempFile,
+    to: PathBuf,
+    overwrite: bool,
+}
+
+impl Draft {
+    fn new(to: PathBuf, overwrite: bool) -> Result<Self> {
         match to.metadata() {
-            Ok(_) if !self.has("f") => return Err(Error::path_exists(to.display())),
+            Ok(_) if !overwrite => return Err(Error::path_exists(to.display())),
             Ok(found) if !found.is_file() => {
                 return Err(Error::invalid(format!("`{}': Is not a regular file", to.display())));
             }
             _ => {}
         }
-        let directory = std::path::absolute(to)?.with_file_name("");
-        let mut draft = tempfile::Builder::new();
-        let mut draft = draft
+        let mut builder = tempfile::Builder::new();
+        let file = builder
             .prefix(".kerf-get-")
             .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(directory)
-            .map_err(local)?;
-        let progress = Progress::new("get", file.bytes());
-        self.copy(file, |bytes| {
-            progress.advance(bytes.len() as u64);
-            draft.write_all(bytes).map_err(local)
-        })
-        .await?;
-        let named = if self.has("f") { draft.persist(to) } else { draft.persist_noclobber(to) };
-        named.map(drop).map_err(|refusal| local(refusal.error))
+            .tempfile_in(std::path::absolute(&to)?.with_file_name(""));
+        Ok(Self { file: file.map_err(|error| local_error(&to, error))?, to, overwrite })
     }
 
-    async fn copy(&self, file: File, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let (mut reader, mut plain) = (self.client.reader(file, 0), Vec::new());
-        while reader.next(&mut plain).await? {
-            write(&plain)?;
-        }
-        Ok(())
+    fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()> {
+        progress.advance(bytes.len() as u64);
+        self.file.write_all(bytes).map_err(|error| local_error(&self.to, error))
+    }
+
+    fn finish(self) -> Result<()> {
+        let named = if self.overwrite {
+            self.file.persist(&self.to)
+        } else {
+            self.file.persist_noclobber(&self.to)
+        };
+        named.map(drop).map_err(|refusal| local_error(&self.to, refusal.error))
     }
 }

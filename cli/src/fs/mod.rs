@@ -1,67 +1,39 @@
 //! `hdfs dfs`. As there, a path that fails is reported, the others go on, and the exit code is 1.
 
+mod appending;
+mod attributes;
+mod call;
 mod download;
+mod inspecting;
 mod listing;
 mod names;
+mod reading;
+mod space;
 mod upload;
 
 use std::cell::Cell;
 use std::process::ExitCode;
 
-use kerf_client::{Client, WriteOptions};
+use kerf_client::Client;
 use kerf_protocol::namenode::Status;
-use kerf_protocol::{Error, ErrorKind, Result};
+use kerf_protocol::{Error, ErrorKind, Path, Result};
 
+use self::call::{Call, USAGES};
 use crate::terminal::{emit_line, interruptible, tell};
 
-/// What `hdfs dfs` exits with when it cannot read its arguments.
+/// What `hdfs dfs` exits with when its arguments make no sense.
 const USAGE_EXIT: u8 = 255;
-
-struct Usage {
-    name: &'static str,
-    flags: &'static [&'static str],
-    operands: &'static str,
-    operands_min: usize,
-}
-
-const COMMANDS: [Usage; 7] = [
-    Usage { name: "put", flags: &["f", "d"], operands: "LOCAL... PATH", operands_min: 1 },
-    Usage { name: "get", flags: &["f"], operands: "PATH... LOCAL", operands_min: 1 },
-    Usage { name: "cat", flags: &[], operands: "PATH...", operands_min: 1 },
-    Usage {
-        name: "ls",
-        flags: &["C", "d", "h", "R", "t", "S", "r"],
-        operands: "[PATH...]",
-        operands_min: 0,
-    },
-    Usage { name: "mkdir", flags: &["p"], operands: "PATH...", operands_min: 1 },
-    Usage { name: "mv", flags: &[], operands: "PATH... TARGET", operands_min: 2 },
-    Usage {
-        name: "rm",
-        flags: &["f", "r", "R", "skipTrash"],
-        operands: "PATH...",
-        operands_min: 1,
-    },
-];
-
-impl std::fmt::Display for Usage {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let flags: String = self.flags.iter().map(|flag| format!(" [-{flag}]")).collect();
-        write!(f, "kerf fs -{}{flags} {}", self.name, self.operands)
-    }
-}
-
-struct Call {
-    command: &'static str,
-    flags: Vec<String>,
-    operands: Vec<String>,
-    options: WriteOptions,
-}
 
 struct Shell {
     client: Client,
     call: Call,
-    failed: Cell<bool>,
+    exit: Cell<u8>,
+}
+
+/// A path that an operand matched.
+struct Match<'a> {
+    operand: &'a str,
+    status: Status,
 }
 
 pub async fn run(arguments: Vec<String>) -> Result<ExitCode> {
@@ -69,7 +41,7 @@ pub async fn run(arguments: Vec<String>) -> Result<ExitCode> {
         .first()
         .is_none_or(|first| matches!(first.trim_start_matches('-'), "h" | "help" | "usage"))
     {
-        COMMANDS.iter().try_for_each(emit_line)?;
+        USAGES.iter().try_for_each(|usage| emit_line(format!("kerf fs -{usage}")))?;
         emit_line("Before the command: -D dfs.replication=N, -D dfs.blocksize=SIZE")?;
         return Ok(if arguments.is_empty() { USAGE_EXIT.into() } else { ExitCode::SUCCESS });
     }
@@ -80,86 +52,53 @@ pub async fn run(arguments: Vec<String>) -> Result<ExitCode> {
             return Ok(USAGE_EXIT.into());
         }
     };
-    let shell = Shell { client: crate::cluster::connect().await?, call, failed: Cell::new(false) };
-    let outcome = match shell.call.command {
-        "put" => shell.put().await,
-        "get" => interruptible(shell.get()).await,
-        "cat" => shell.cat().await,
-        "ls" => shell.ls().await,
-        "mkdir" => shell.mkdir().await,
-        "mv" => shell.mv().await,
-        _ => shell.rm().await,
-    };
-    if let Err(error) = outcome {
+    let shell = Shell { client: crate::cluster::connect().await?, call, exit: Cell::new(0) };
+    if let Err(error) = shell.perform().await {
         shell.report(&error);
     }
-    Ok(if shell.failed.get() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-impl Call {
-    fn parse(arguments: Vec<String>) -> Result<Self> {
-        let (mut arguments, mut options) =
-            (arguments.into_iter().peekable(), WriteOptions::default());
-        while let Some(option) = arguments.next_if(|argument| argument.starts_with("-D")) {
-            let setting = if option == "-D" {
-                arguments.next().unwrap_or_default()
-            } else {
-                option[2..].to_owned()
-            };
-            let bad = || Error::invalid(format!("cannot read the setting `{setting}'"));
-            match setting.split_once('=').ok_or_else(bad)? {
-                ("dfs.replication", count) => {
-                    options.replication = count
-                        .parse()
-                        .ok()
-                        .filter(|count| (1..=16).contains(count))
-                        .ok_or_else(bad)?
-                }
-                ("dfs.blocksize" | "dfs.block.size", size) => {
-                    options.block_bytes = parse_size::Config::new()
-                        .with_binary()
-                        .parse_size(size)
-                        .map_err(|_| bad())?;
-                }
-                // The rest tune Hadoop's own client.
-                _ => {}
-            }
-        }
-        let given = arguments.next().unwrap_or_default();
-        let name = match given.trim_start_matches('-') {
-            "copyFromLocal" => "put",
-            "copyToLocal" => "get",
-            name => name,
-        };
-        let unknown =
-            || Error::invalid(format!("{given}: Unknown command; `kerf fs -help` lists them"));
-        let usage = COMMANDS.iter().find(|usage| usage.name == name).ok_or_else(unknown)?;
-        let mut flags = Vec::new();
-        while let Some(flag) =
-            arguments.next_if(|argument| argument.starts_with('-') && argument != "-")
-        {
-            match &flag[1..] {
-                "-" => break,
-                known if usage.flags.contains(&known) => flags.push(known.to_owned()),
-                _ => return Err(Error::invalid(format!("Illegal option {flag}; usage: {usage}"))),
-            }
-        }
-        let operands: Vec<String> = arguments.collect();
-        if operands.len() < usage.operands_min {
-            return Err(Error::invalid(format!("Not enough arguments; usage: {usage}")));
-        }
-        Ok(Self { command: usage.name, flags, operands, options })
-    }
+    Ok(shell.exit.get().into())
 }
 
 impl Shell {
+    async fn perform(&self) -> Result<()> {
+        match self.call.command {
+            "put" | "moveFromLocal" => self.put().await,
+            "cp" => self.cp().await,
+            "get" => interruptible(self.get()).await,
+            "getmerge" => interruptible(self.getmerge()).await,
+            "cat" | "text" | "head" | "tail" | "checksum" => self.read().await,
+            "appendToFile" => self.append().await,
+            "truncate" => self.truncate().await,
+            "ls" => self.ls().await,
+            "stat" => self.stat().await,
+            "test" => self.test().await,
+            "find" => self.find().await,
+            "du" => self.du().await,
+            "df" => self.df().await,
+            "count" => self.count().await,
+            "mkdir" => self.mkdir().await,
+            "mv" => self.mv().await,
+            "rm" => self.rm().await,
+            "rmdir" => self.rmdir().await,
+            "expunge" => self.expunge().await,
+            "touch" | "touchz" => self.touch().await,
+            "report" => crate::admin::run(crate::admin::Command::Status { json: false }).await,
+            _ => self.change_attributes().await,
+        }
+    }
+
     fn has(&self, flag: &str) -> bool {
-        self.call.flags.iter().any(|given| given == flag)
+        self.call.flags.contains_key(flag)
     }
 
     fn report(&self, error: &Error) {
-        self.failed.set(true);
+        self.exit.set(self.exit.get().max(1));
         tell(format!("{}: {error}", self.call.command));
+    }
+
+    fn misuse(&self, fault: impl std::fmt::Display) -> Error {
+        self.exit.set(USAGE_EXIT);
+        Error::invalid(fault)
     }
 
     /// Reports the failure of one path. One that the next path would meet too ends the command.
@@ -179,12 +118,41 @@ impl Shell {
         self.client.glob(&self.client.resolve(pattern)?).await
     }
 
-    async fn glob_all(&self, patterns: &[String]) -> Result<Vec<Status>> {
+    /// Without any operand, the user's home.
+    async fn matches<'a>(&self, operands: &'a [String]) -> Result<Vec<Match<'a>>> {
         let mut matches = Vec::new();
-        for pattern in patterns {
-            matches.extend(self.tolerate(self.glob(pattern).await)?.unwrap_or_default());
+        for operand in operands.iter().map(String::as_str).chain(operands.is_empty().then_some("."))
+        {
+            let found = self.tolerate(self.glob(operand).await)?.unwrap_or_default();
+            matches.extend(found.into_iter().map(|status| Match { operand, status }));
         }
         Ok(matches)
+    }
+
+    /// `top` and all below it, each directory before its entries.
+    async fn tree(&self, top: Status) -> Result<Vec<Status>> {
+        let (mut visited, mut unvisited) = (Vec::new(), vec![top]);
+        while let Some(next) = unvisited.pop() {
+            if next.is_directory {
+                unvisited.extend(self.client.list(&next.path).await?.into_iter().rev());
+            }
+            visited.push(next);
+        }
+        Ok(visited)
+    }
+
+    /// A path in the manner of the operand that led to it: relative, absolute, or as a URL.
+    fn shown(&self, operand: &str, path: &Path) -> String {
+        if let Some(rest) = operand.strip_prefix("hdfs://") {
+            return format!("hdfs://{}{path}", rest.split('/').next().unwrap_or_default());
+        }
+        match self.client.resolve(".") {
+            Ok(home) if !operand.starts_with('/') && *path == home => ".".to_owned(),
+            Ok(home) if !operand.starts_with('/') && path.is_within(&home) => {
+                path.as_str()[home.as_str().len() + 1..].to_owned()
+            }
+            _ => path.to_string(),
+        }
     }
 
     /// The last operand is the target, unless it is the only one.
@@ -196,7 +164,7 @@ impl Shell {
     }
 
     /// The target's path, and whether sources go inside it.
-    async fn target(&self, text: &str, sources: usize) -> Result<(kerf_protocol::Path, bool)> {
+    async fn target(&self, text: &str, sources: usize) -> Result<(Path, bool)> {
         let path = self.client.resolve(text)?;
         let must_be_directory = sources > 1 || text.ends_with('/') || text == ".";
         match self.client.find(&path).await? {

@@ -1,29 +1,48 @@
-//! put. Each source, be it a whole tree, appears in one transaction or not at all.
+//! put, moveFromLocal and cp. Each source, be it a whole tree, appears in one transaction or not at all.
 
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path as LocalPath, PathBuf};
 
 use bytes::Bytes;
+use futures::stream::LocalBoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use kerf_protocol::namenode::Operation;
+use kerf_client::Client;
+use kerf_protocol::namenode::{Attribute, Content, Operation};
 use kerf_protocol::{Error, LeaseId, Path, Result};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::Shell;
+use super::{Match, Shell};
 use crate::terminal::{Progress, interruptible};
 
-const STANDARD_INPUT: &str = "-";
+pub(super) const STANDARD_INPUT: &str = "-";
 const READ_BYTES: u64 = 1 << 20;
 const FILES_AT_ONCE: usize = 16;
 /// Files share the way only while their sizes add up to less, which bounds the memory of a put.
 const BYTES_AT_ONCE: u32 = 128 << 20;
+const SMALL_FILES_PER_WRITE: usize = 128;
+const SMALL_WRITES_AT_ONCE: usize = 2;
+
+enum Source {
+    Local(PathBuf),
+    Cluster(Path),
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Directory,
+    File(u64),
+    /// Its size is not known.
+    Pipe,
+}
 
 struct Item {
-    from: PathBuf,
+    from: Source,
     to: Path,
-    /// `None` for a directory.
-    bytes: Option<u64>,
+    kind: Kind,
+    mode: u16,
+    modified_ms: u64,
 }
 
 impl Shell {
@@ -31,43 +50,90 @@ impl Shell {
         let (sources, target) = self.sources_and_target();
         let (target, inside) = self.target(target, sources.len()).await?;
         for source in sources {
-            self.tolerate(self.put_one(source, &target, inside).await)?;
+            let put = async {
+                let items = local_items(source, &target, inside)?;
+                self.commit(&items).await?;
+                if self.call.command == "moveFromLocal" && source != STANDARD_INPUT {
+                    remove_sources(&items)
+                } else {
+                    Ok(())
+                }
+            };
+            self.tolerate(put.await)?;
         }
         Ok(())
     }
 
-    async fn put_one(&self, source: &str, target: &Path, inside: bool) -> Result<()> {
-        let mut items = Vec::new();
-        if source == STANDARD_INPUT {
-            let to = Some(target.clone())
-                .filter(|_| !inside)
-                .ok_or_else(|| Error::is_directory(target))?;
-            items.push(Item { from: source.into(), to, bytes: Some(0) });
-        } else {
-            let from = LocalPath::new(source.strip_prefix("file://").unwrap_or(source));
-            // `.` and `..` take the name of the directory that they stand for.
-            let named = if from.file_name().is_some() {
-                from.to_owned()
-            } else {
-                from.canonicalize().map_err(|error| local_error(from, error))?
+    pub(super) async fn cp(&self) -> Result<()> {
+        let (sources, target) = self.sources_and_target();
+        let sources = self.matches(sources).await?;
+        let (target, inside) = self.target(target, sources.len()).await?;
+        for Match { status, .. } in sources {
+            let copy = async {
+                let (top, depth) = (
+                    if inside { target.child(status.path.name())? } else { target.clone() },
+                    status.path.depth(),
+                );
+                if top.is_within(&status.path) {
+                    return Err(Error::invalid(format!(
+                        "`{}' cannot be copied onto or into itself",
+                        status.path
+                    )));
+                }
+                let mut items = Vec::new();
+                for found in self.tree(status).await? {
+                    let to = found
+                        .path
+                        .names()
+                        .skip(depth)
+                        .try_fold(top.clone(), |path, name| path.child(name))?;
+                    let kind =
+                        if found.is_directory { Kind::Directory } else { Kind::File(found.bytes) };
+                    items.push(Item {
+                        from: Source::Cluster(found.path),
+                        to,
+                        kind,
+                        mode: found.mode,
+                        modified_ms: found.modified_ms,
+                    });
+                }
+                self.commit(&items).await
             };
-            walk(from, if inside { child(target, &named)? } else { target.clone() }, &mut items)?;
+            self.tolerate(copy.await)?;
         }
-        self.refuse_clashes(&items).await?;
+        Ok(())
+    }
 
+    /// Parents come before their children.
+    async fn commit(&self, items: &[Item]) -> Result<()> {
+        self.refuse_clashes(items).await?;
         let lease = self.client.open_lease().await?;
-        let stored = match interruptible(self.store(&items, lease.id())).await {
-            Ok(operations) => {
-                self.client
-                    .transact([operations, vec![Operation::ReleaseLease(lease.id())]].concat())
-                    .await
+        let committing = async {
+            let directories = items.iter().filter(|item| item.kind == Kind::Directory);
+            let mut operations: Vec<_> = directories
+                .map(|item| Operation::MakeDirectory { path: item.to.clone(), parents: true })
+                .collect();
+            for (item, content) in interruptible(self.store(items, lease.id())).await? {
+                operations.push(Operation::CreateFile {
+                    path: item.to.clone(),
+                    lease: lease.id(),
+                    content,
+                    overwrite: self.has("f"),
+                });
             }
-            Err(error) => Err(error),
+            for item in items.iter().rev().filter(|item| self.has("p") && item.kind != Kind::Pipe) {
+                let kept = [Attribute::ModifiedMs(item.modified_ms), Attribute::Mode(item.mode)];
+                operations
+                    .extend(kept.map(|attribute| Operation::Change(item.to.clone(), attribute)));
+            }
+            operations.push(Operation::ReleaseLease(lease.id()));
+            self.client.transact(operations).await
         };
-        if stored.is_err() {
+        let committed = committing.await;
+        if committed.is_err() {
             lease.release().await;
         }
-        stored.map(drop)
+        committed.map(drop)
     }
 
     /// The transaction decides; this spares the user a long upload that it would refuse.
@@ -81,50 +147,157 @@ impl Shell {
                 Err(Error::not_directory(parent.path))
             };
         }
-        for item in items {
-            match (self.client.find(&item.to).await?.map(|found| found.is_directory), item.bytes) {
-                (Some(true), Some(_)) => return Err(Error::is_directory(&item.to)),
-                (Some(false), Some(_)) if !self.has("f") => {
-                    return Err(Error::path_exists(&item.to));
-                }
-                (Some(false), None) => return Err(Error::not_directory(&item.to)),
-                _ => {}
-            }
-        }
-        Ok(())
+        let check = async |item: &Item| match (
+            self.client.find(&item.to).await?.map(|found| found.is_directory),
+            item.kind == Kind::Directory,
+        ) {
+            (Some(true), false) => Err(Error::is_directory(&item.to)),
+            (Some(false), false) if !self.has("f") => Err(Error::path_exists(&item.to)),
+            (Some(false), true) => Err(Error::not_directory(&item.to)),
+            _ => Ok(()),
+        };
+        stream::iter(items).map(check).buffered(SMALL_FILES_PER_WRITE).try_collect().await
     }
 
-    /// Writes the blocks, and returns the operations that make them files.
-    async fn store(&self, items: &[Item], lease: LeaseId) -> Result<Vec<Operation>> {
-        let progress = &Progress::new("put", items.iter().filter_map(|item| item.bytes).sum());
-        let way = &Semaphore::new(BYTES_AT_ONCE as usize);
-        let store = async |item: &Item| {
-            let path = item.to.clone();
-            let Some(bytes) = item.bytes else {
-                return Ok(Operation::MakeDirectory { path, parents: true });
+    /// Writes the blocks of the files.
+    async fn store<'a>(
+        &self,
+        items: &'a [Item],
+        lease: LeaseId,
+    ) -> Result<Vec<(&'a Item, Content)>> {
+        let bytes = |item: &Item| if let Kind::File(bytes) = item.kind { bytes } else { 0 };
+        let (progress, way) = (
+            Progress::new("put", items.iter().map(bytes).sum()),
+            Semaphore::new(BYTES_AT_ONCE as usize),
+        );
+        let files = items.iter().filter(|item| item.kind != Kind::Directory);
+        let (small, large): (Vec<&Item>, Vec<&Item>) = files.partition(|item| {
+            item.kind != Kind::Pipe && bytes(item) <= Client::SMALL_FILE_BYTES_MAX as u64 / 2
+        });
+
+        let store_small = async |batch: &[&'a Item]| {
+            let read = async |item: &&Item| {
+                self.open(item)
+                    .await?
+                    .try_collect::<Vec<_>>()
+                    .await
+                    .map(|pieces| Bytes::from(pieces.concat()))
             };
-            let _share = way.acquire_many(bytes.min(BYTES_AT_ONCE.into()) as u32).await;
-            let source = read(&item.from)?.inspect_ok(|piece| progress.advance(piece.len() as u64));
-            let content = self.client.write_blocks(lease, source, self.call.options).await?;
-            Ok(Operation::CreateFile { path, lease, content, overwrite: self.has("f") })
+            let files: Vec<Bytes> =
+                stream::iter(batch).map(read).buffered(FILES_AT_ONCE).try_collect().await?;
+            progress.advance(files.iter().map(|file| file.len() as u64).sum());
+            if let Some((grown, _)) =
+                batch.iter().zip(&files).find(|(_, file)| file.len() > Client::SMALL_FILE_BYTES_MAX)
+            {
+                return Err(Error::invalid(format!(
+                    "the source of `{}' grew while it was read; try again",
+                    grown.to
+                )));
+            }
+            let contents =
+                self.client.write_small_files(lease, files, self.call.options.replication).await?;
+            Ok(Vec::from_iter(batch.iter().copied().zip(contents)))
         };
-        stream::iter(items).map(store).buffered(FILES_AT_ONCE).try_collect().await
+        let store_large = async |item: &'a Item| {
+            let _share = way.acquire_many(bytes(item).min(BYTES_AT_ONCE.into()) as u32).await;
+            let source =
+                self.open(item).await?.inspect_ok(|piece| progress.advance(piece.len() as u64));
+            Ok(vec![(item, self.client.write_blocks(lease, source, self.call.options).await?)])
+        };
+        let small = stream::iter(small.chunks(SMALL_FILES_PER_WRITE))
+            .map(store_small)
+            .buffered(SMALL_WRITES_AT_ONCE);
+        small.chain(stream::iter(large).map(store_large).buffered(FILES_AT_ONCE)).try_concat().await
+    }
+
+    async fn open<'a>(&self, item: &'a Item) -> Result<LocalBoxStream<'a, Result<Bytes>>> {
+        Ok(match &item.from {
+            Source::Local(path) => read_local(path)?.boxed_local(),
+            Source::Cluster(path) => {
+                self.client.read_range(self.client.open(path).await?, 0..u64::MAX).boxed_local()
+            }
+        })
     }
 }
 
-/// Parents come before their children. A loop of links ends at the limit on a path's depth.
+fn local_items(source: &str, target: &Path, inside: bool) -> Result<Vec<Item>> {
+    if source == STANDARD_INPUT {
+        let to =
+            Some(target.clone()).filter(|_| !inside).ok_or_else(|| Error::is_directory(target))?;
+        return Ok(vec![Item {
+            from: Source::Local(source.into()),
+            to,
+            kind: Kind::Pipe,
+            mode: 0,
+            modified_ms: 0,
+        }]);
+    }
+    let (from, mut items) = (local_path(source), Vec::new());
+    // `.` and `..` take the name of the directory that they stand for.
+    let named = if from.file_name().is_some() {
+        from.to_owned()
+    } else {
+        from.canonicalize().map_err(|error| local_error(from, error))?
+    };
+    walk(from, if inside { child(target, &named)? } else { target.clone() }, &mut items)
+        .map(|()| items)
+}
+
+/// A loop of links ends at the system's limit on links in a path.
 fn walk(from: &LocalPath, to: Path, items: &mut Vec<Item>) -> Result<()> {
-    let metadata = from.metadata().map_err(|error| local_error(from, error))?;
+    let found = from.metadata().map_err(|error| local_error(from, error))?;
+    let kind = if found.is_dir() {
+        Kind::Directory
+    } else if found.is_file() {
+        Kind::File(found.len())
+    } else {
+        Kind::Pipe
+    };
+    let modified_ms = (found.mtime() * 1000 + found.mtime_nsec() / 1_000_000).max(0) as u64;
     items.push(Item {
-        from: from.to_owned(),
+        from: Source::Local(from.to_owned()),
         to: to.clone(),
-        bytes: Some(metadata.len()).filter(|_| !metadata.is_dir()),
+        kind,
+        mode: found.mode() as u16 & 0o1777,
+        modified_ms,
     });
-    if metadata.is_dir() {
+    if found.is_dir() {
         for entry in from.read_dir().map_err(|error| local_error(from, error))? {
             let path = entry.map_err(|error| local_error(from, error))?.path();
             walk(&path, child(&to, &path)?, items)?;
         }
+    }
+    Ok(())
+}
+
+/// Only what was uploaded, and is still as it was. Of a link, only the link.
+fn remove_sources(items: &[Item]) -> Result<()> {
+    let local = || {
+        items.iter().filter_map(|item| {
+            if let Source::Local(path) = &item.from {
+                Some((path.components().collect::<PathBuf>(), &item.kind))
+            } else {
+                None
+            }
+        })
+    };
+    let links: Vec<PathBuf> =
+        local().map(|(path, _)| path).filter(|path| path.is_symlink()).collect();
+    for (path, kind) in local()
+        .rev()
+        .filter(|(path, _)| !links.iter().any(|link| path != link && path.starts_with(link)))
+    {
+        let removed = match kind {
+            Kind::File(bytes) if path.metadata().is_ok_and(|now| now.len() != *bytes) => {
+                return Err(Error::invalid(format!(
+                    "`{}' changed during the upload, and was kept",
+                    path.display()
+                )));
+            }
+            Kind::Directory if !links.contains(&path) => std::fs::remove_dir(&path),
+            _ => std::fs::remove_file(&path),
+        };
+        removed.map_err(|error| local_error(&path, error))?;
     }
     Ok(())
 }
@@ -136,16 +309,27 @@ fn child(directory: &Path, local: &LocalPath) -> Result<Path> {
     })?)
 }
 
-fn read(path: &LocalPath) -> Result<impl Stream<Item = Result<Bytes>>> {
-    let source: Box<dyn Read + Send> = match path == LocalPath::new(STANDARD_INPUT) {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(std::fs::File::open(path).map_err(|error| local_error(path, error))?),
+pub(super) fn local_path(text: &str) -> &LocalPath {
+    LocalPath::new(text.strip_prefix("file://").unwrap_or(text))
+}
+
+pub(super) fn read_local(path: &LocalPath) -> Result<impl Stream<Item = Result<Bytes>>> {
+    let (source, expected): (Box<dyn Read + Send>, _) = match path == LocalPath::new(STANDARD_INPUT)
+    {
+        true => (Box::new(std::io::stdin()), READ_BYTES),
+        false => {
+            let file = std::fs::File::open(path).map_err(|error| local_error(path, error))?;
+            let bytes = file.metadata()?.len();
+            (Box::new(file), (bytes + 1).min(READ_BYTES))
+        }
     };
-    Ok(stream::try_unfold(source, move |mut source| async move {
+    Ok(stream::try_unfold(Some(source), move |source| async move {
+        let Some(mut source) = source else { return Ok(None) };
         let piece = spawn_blocking(move || {
-            let mut piece = Vec::with_capacity(READ_BYTES as usize);
-            source.by_ref().take(READ_BYTES).read_to_end(&mut piece)?;
-            Ok((!piece.is_empty()).then(|| (Bytes::from(piece), source)))
+            let mut piece = Vec::with_capacity(expected as usize);
+            let is_full =
+                source.by_ref().take(READ_BYTES).read_to_end(&mut piece)? as u64 == READ_BYTES;
+            Ok(Some((Bytes::from(piece), is_full.then_some(source))))
         });
         piece.await?.map_err(|error| local_error(path, error))
     }))

@@ -1,6 +1,5 @@
 //! The local cluster's directory: its configuration, credentials and locks.
 
-use std::fmt;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -11,41 +10,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
 
 use crate::cluster::Configuration;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Namenode,
-    Datanode,
-}
-
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Namenode => "namenode",
-            Self::Datanode => "datanode",
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Node {
-    pub role: Role,
-    pub id: usize,
-}
-
-impl Node {
-    pub fn all(configuration: &Configuration) -> impl Iterator<Item = Self> + use<> {
-        let of = |role, count| (0..count).map(move |id| Self { role, id });
-        of(Role::Namenode, configuration.namenodes.len())
-            .chain(of(Role::Datanode, configuration.datanodes.len()))
-    }
-}
-
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}", self.role.name(), self.id)
-    }
-}
+use crate::node::{Node, Role};
 
 pub fn kerf_home() -> Result<PathBuf> {
     let chosen = std::env::var_os("KERF_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -82,7 +47,7 @@ impl Home {
         path.try_exists()?.then(|| Configuration::load(&path)).transpose()
     }
 
-    /// Makes the cluster if there is none. The counts of one that exists cannot change.
+    /// Makes the cluster if there is none. Counts must be those of one that exists.
     pub fn configure(
         &self,
         namenodes: Option<usize>,
@@ -90,10 +55,10 @@ impl Home {
     ) -> Result<Configuration> {
         let process_per_node = namenodes.is_some() || datanodes.is_some();
         if let Some(mut existing) = self.configuration()? {
-            let has = (existing.namenodes.len(), existing.datanodes.len());
+            let has = (existing.count(Role::Namenode), existing.count(Role::Datanode));
             if (namenodes.unwrap_or(has.0), datanodes.unwrap_or(has.1)) != has {
                 return Err(Error::invalid(format!(
-                    "the cluster in {} has {} namenode(s) and {} datanode(s); for other counts, set KERF_HOME to a new directory",
+                    "the cluster in {} has {} namenode(s) and {} datanode(s); add nodes with `kerf cluster`, or set KERF_HOME to a new directory",
                     self.directory.display(),
                     has.0,
                     has.1
@@ -126,6 +91,20 @@ impl Home {
         Ok(fresh)
     }
 
+    /// A namenode that has forgotten its votes and its log could undo what was acknowledged.
+    pub fn has_lost_its_data(&self, node: Node) -> bool {
+        let is_empty = || {
+            self.node_directory(node)
+                .read_dir()
+                .map_or(true, |mut entries| entries.next().is_none())
+        };
+        node.role == Role::Namenode && self.served_marker(node).exists() && is_empty()
+    }
+
+    pub fn served_marker(&self, node: Node) -> PathBuf {
+        self.directory.join(format!("{node}.served"))
+    }
+
     /// Held while the cluster is made, started or stopped.
     pub fn lock_for_change(&self) -> Result<File> {
         let file = self.lock_file("change")?;
@@ -155,7 +134,7 @@ impl Home {
 
     pub fn running(&self, configuration: &Configuration) -> Result<Vec<(Node, Pid)>> {
         let mut running = Vec::new();
-        for node in Node::all(configuration) {
+        for node in configuration.nodes() {
             let holder =
                 fcntl_getlk(self.lock_file(&node.to_string())?, &Flock::from(FlockType::WriteLock));
             running.extend(

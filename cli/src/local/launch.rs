@@ -11,8 +11,10 @@ use kerf_client::Client;
 use kerf_protocol::namenode::Datanode;
 use kerf_protocol::{Error, Result};
 
-use super::home::{Home, Node};
+use super::home::Home;
 use crate::cluster::Configuration;
+use crate::node::{Node, Role};
+use crate::terminal::tell;
 
 /// Below the ports that Linux hands to outgoing connections, which could take a dead node's.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
@@ -26,20 +28,32 @@ pub async fn start(
     leave_when_idle: bool,
 ) -> Result<Client> {
     let running = home.running(&configuration)?;
-    if running.is_empty() {
-        choose_ports(&mut configuration)?;
-    }
+    choose_ports(&mut configuration, running.is_empty())?;
     configuration.save(&home.configuration_path())?;
-    let stopped: Vec<Node> = Node::all(&configuration)
-        .filter(|node| running.iter().all(|(live, _)| live != node))
-        .collect();
+    let (lost, nodes): (Vec<Node>, Vec<Node>) =
+        configuration.nodes().into_iter().partition(|node| home.has_lost_its_data(*node));
+    if 2 * lost.len() >= configuration.count(Role::Namenode) {
+        return Err(Error::invalid(
+            "half or more of the namenodes have lost their directories; run `kerf cluster restore BACKUP`",
+        ));
+    }
+    for node in lost {
+        tell(format!(
+            "{node} has lost its directory and stays stopped; run `kerf cluster replace-namenode {node}`"
+        ));
+    }
+    let stopped: Vec<Node> =
+        nodes.iter().copied().filter(|node| running.iter().all(|(live, _)| live != node)).collect();
     let nodes_per_process = if configuration.process_per_node { 1 } else { usize::MAX };
     let spawn = |nodes| spawn(home, nodes, leave_when_idle && !configuration.process_per_node);
     let mut children = stopped.chunks(nodes_per_process).map(spawn).collect::<Result<Vec<_>>>()?;
 
     let client = configuration.client(&home.configuration_path())?;
     let failure = tokio::select! {
-        () = ready(home, &client, &configuration) => return Ok(client),
+        () = ready(home, &client, &configuration, &nodes) => {
+            nodes.iter().filter(|node| node.role == Role::Namenode).try_for_each(|node| std::fs::write(home.served_marker(*node), ""))?;
+            return Ok(client);
+        }
         log = first_exit(&mut children) => {
             let text = std::fs::read_to_string(&log)?;
             let cause = text.lines().last().unwrap_or_default().trim_start_matches("kerf: ");
@@ -53,10 +67,11 @@ pub async fn start(
     Err(Error::unavailable(format!("the local cluster did not start: {failure}")))
 }
 
-/// Keeps the ports that are still free.
-fn choose_ports(configuration: &mut Configuration) -> Result<()> {
+/// For new nodes, and if nothing runs for those whose port another program has taken.
+pub fn choose_ports(configuration: &mut Configuration, nothing_runs: bool) -> Result<()> {
     let mut held = Vec::new();
-    for address in configuration.namenodes.iter_mut().chain(&mut configuration.datanodes) {
+    let addresses = configuration.namenodes.iter_mut().chain(&mut configuration.datanodes);
+    for address in addresses.filter(|address| nothing_runs || address.port() == 0) {
         let ports = [address.port()]
             .into_iter()
             .filter(|port| *port != 0)
@@ -73,7 +88,7 @@ fn choose_ports(configuration: &mut Configuration) -> Result<()> {
 }
 
 /// Returns the process and its log.
-fn spawn(home: &Home, nodes: &[Node], leave_when_idle: bool) -> Result<(Child, PathBuf)> {
+pub fn spawn(home: &Home, nodes: &[Node], leave_when_idle: bool) -> Result<(Child, PathBuf)> {
     let log = home.directory.join(if let [node] = nodes {
         format!("{node}.log")
     } else {
@@ -87,7 +102,7 @@ fn spawn(home: &Home, nodes: &[Node], leave_when_idle: bool) -> Result<(Child, P
         // The caller's variables may hold passwords, which a server should not keep.
         .env_clear()
         .envs(std::env::var_os("KERF_LOG").map(|filter| ("KERF_LOG", filter)))
-        .env("KERF_HOME", super::kerf_home()?)
+        .env("KERF_HOME", home.directory.with_file_name(""))
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -96,7 +111,7 @@ fn spawn(home: &Home, nodes: &[Node], leave_when_idle: bool) -> Result<(Child, P
     Ok((child, log))
 }
 
-async fn ready(home: &Home, client: &Client, configuration: &Configuration) {
+async fn ready(home: &Home, client: &Client, configuration: &Configuration, nodes: &[Node]) {
     loop {
         tokio::time::sleep(POLL).await;
         let running = home.running(configuration).unwrap_or_default();
@@ -104,10 +119,15 @@ async fn ready(home: &Home, client: &Client, configuration: &Configuration) {
         let runs = |live: &&Datanode| {
             running.iter().any(|(_, pid)| pid.as_raw_pid() as u32 == live.incarnation as u32)
         };
-        if running.len() == Node::all(configuration).count()
+        if running.len() == nodes.len()
+            && nodes.iter().all(|node| {
+                home.node_directory(*node)
+                    .read_dir()
+                    .is_ok_and(|mut entries| entries.next().is_some())
+            })
             && let Ok((cluster, Some((coordinator, _)))) =
                 tokio::try_join!(client.cluster(), client.coordinator())
-            && cluster.live.iter().filter(runs).count() == configuration.datanodes.len()
+            && cluster.live.iter().filter(runs).count() == configuration.count(Role::Datanode)
             && cluster.live.contains(&coordinator)
         {
             return;

@@ -1,7 +1,7 @@
 //! The cluster on this machine.
 
 mod home;
-mod launch;
+pub mod launch;
 mod process;
 
 use std::time::{Duration, Instant};
@@ -12,9 +12,9 @@ use kerf_protocol::{Error, Result};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
-pub use self::home::kerf_home;
-use self::home::{Home, Node, Role};
+pub use self::home::{Home, kerf_home};
 pub use self::process::detach;
+use crate::node::{Node, Role};
 use crate::terminal::{emit_line, tell};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
@@ -53,7 +53,7 @@ pub async fn run(command: Command) -> Result<()> {
             let namenodes = namenodes.map(|count| if count == "3" { 3 } else { 1 });
             let configuration = home.configure(namenodes, datanodes.map(usize::from))?;
             let (namenodes, datanodes) =
-                (configuration.namenodes.len(), configuration.datanodes.len());
+                (configuration.count(Role::Namenode), configuration.count(Role::Datanode));
             launch::start(&home, configuration, false).await?;
             tell(format!(
                 "{namenodes} namenode(s) and {datanodes} datanode(s) are running in {}",
@@ -61,7 +61,11 @@ pub async fn run(command: Command) -> Result<()> {
             ));
             Ok(())
         }
-        Command::Stop => stop(&home).await,
+        Command::Stop if home.configuration()?.is_none() => Ok(()),
+        Command::Stop => {
+            let _stopping = home.lock_for_change()?;
+            stop(&home, |_| true).await
+        }
         Command::Status { json } => status(&home, json).await,
         Command::Run { leave_when_idle, nodes } => {
             process::run(&home, &nodes, leave_when_idle).await
@@ -81,11 +85,12 @@ pub async fn connect() -> Result<Client> {
     configuration.client(&home.configuration_path())
 }
 
-async fn stop(home: &Home) -> Result<()> {
-    let Some(configuration) = home.configuration()? else { return Ok(()) };
-    let (_stopping, started) = (home.lock_for_change()?, Instant::now());
+/// The caller holds the lock for changes.
+pub async fn stop(home: &Home, chosen: impl Fn(Node) -> bool) -> Result<()> {
+    let (configuration, started) = (home.configuration()?.unwrap_or_default(), Instant::now());
     loop {
-        let running = home.running(&configuration)?;
+        let mut running = home.running(&configuration)?;
+        running.retain(|(node, _)| chosen(*node));
         let Some((node, pid)) = running.first() else { return Ok(()) };
         if started.elapsed() > STOP_PATIENCE {
             return Err(Error::unavailable(format!("{node} (process {pid}) does not stop")));
@@ -108,12 +113,12 @@ async fn status(home: &Home, as_json: bool) -> Result<()> {
             tokio::try_join!(client.cluster(), client.coordinator()).ok()?;
         let coordinator =
             coordinator.map(|(holder, _)| holder).filter(|holder| cluster.live.contains(holder));
-        Some((cluster.leader, coordinator.map(|holder| holder.location.node.0 as usize)))
+        Some((cluster.leader as usize, coordinator.map(|holder| holder.location.node.0 as usize)))
     };
     let (leader, coordinator) =
         tokio::time::timeout(STATUS_PATIENCE, offices).await.ok().flatten().unzip();
     let mut described = Vec::new();
-    for node in Node::all(&configuration) {
+    for node in configuration.nodes() {
         let pid = running.iter().find(|(live, _)| *live == node).map(|(_, pid)| pid.as_raw_pid());
         let leads = pid.is_some() && node.role == Role::Namenode && leader == Some(node.id);
         let coordinates =

@@ -7,13 +7,14 @@ use kerf_protocol::identity::Credentials;
 use kerf_protocol::job::State;
 use kerf_protocol::{Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 
-use super::home::{Home, Node, Role};
+use super::home::Home;
 use crate::cluster::Configuration;
-use crate::node::{run_datanode, run_namenode};
 
+const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 const LOG_FILTER: &str = "warn,kerf=info,openraft=off,quinn=error,ballista=error";
 
 /// Leaves the caller's session, pipes and locks behind. Call it before any file is opened.
@@ -45,17 +46,29 @@ pub async fn run(home: &Home, names: &[String], leave_when_idle: bool) -> Result
         .init();
     let configuration = Configuration::load(&home.configuration_path())?;
     let credentials = Credentials::load(&home.node_credentials_path())?;
-    let mut roles = JoinSet::new();
-    for node in Node::all(&configuration).filter(|node| names.contains(&node.to_string())) {
+    let (mut roles, changing) = (JoinSet::new(), watch::Sender::new(configuration.clone()));
+    for node in configuration.nodes().into_iter().filter(|node| names.contains(&node.to_string())) {
         // Until the process is gone, so that no successor meets its ports or files still in use.
         std::mem::forget(home.claim(node)?);
-        let (directory, cluster, credentials) =
-            (home.node_directory(node), configuration.clone(), credentials.clone());
-        match node.role {
-            Role::Namenode => roles.spawn(run_namenode(node.id, directory, cluster, credentials)),
-            Role::Datanode => roles.spawn(run_datanode(node.id, directory, cluster, credentials)),
-        };
+        roles.spawn(crate::node::run(
+            node,
+            home.node_directory(node),
+            changing.subscribe(),
+            credentials.clone(),
+        ));
     }
+    let path = home.configuration_path();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            // A file that someone is editing may not parse for a moment.
+            if let Some(latest) =
+                Configuration::load(&path).ok().filter(|latest| *latest != *changing.borrow())
+            {
+                changing.send_replace(latest);
+            }
+        }
+    });
     tokio::select! {
         ended = roles.join_next() => ended.ok_or_else(|| Error::invalid("no such node"))??,
         left = idle(home, &configuration), if leave_when_idle => left,

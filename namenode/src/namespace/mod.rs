@@ -1,25 +1,34 @@
-//! The replicated state: files, records and leases. Nothing here does I/O or reads a clock.
+//! The replicated state: files, records and leases. Nothing here does I/O, and no
+//! transaction reads a clock.
 
+mod access;
 mod retries;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod trash;
 mod tree;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use kerf_protocol::identity::Identity;
 use kerf_protocol::namenode::{
-    Block, LISTING_PAGE_ENTRIES, Operation, Outcome, Record, RequestId, Status,
+    Block, Content, LISTING_PAGE_ENTRIES, Operation, Outcome, Record, RequestId, Status, Usage,
 };
-use kerf_protocol::{BlockId, Error, ErrorKind, LeaseId, Path, Result};
+use kerf_protocol::{BlockId, Error, ErrorKind, LeaseId, NodeId, Path, Result};
 use serde::{Deserialize, Serialize};
 
+use self::access::{Owners, READ, View};
 use self::retries::Retries;
 use self::transaction::Transaction;
-use self::tree::{Body, Entries, Inode, READ};
+use self::tree::{Body, Inode};
+use crate::sorted::SortedMap;
+
+const DEFAULT_GROUP: &str = "supergroup";
+/// More ids and versions than a cluster can use up between a backup and its restore.
+const RESTORE_GAP: u64 = 1 << 40;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {
@@ -28,7 +37,7 @@ pub struct Caller {
     pub via_node: bool,
 }
 
-/// One entry of the Raft log.
+/// One transaction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub caller: Caller,
@@ -37,12 +46,6 @@ pub struct Command {
     /// The leader's clock, so that every namenode stamps the same time.
     pub now_ms: u64,
     pub operations: Vec<Operation>,
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} operations by {}", self.operations.len(), self.caller.user.name)
-    }
 }
 
 /// Keeps blocks alive that no file holds: those still being written, and those being read.
@@ -65,15 +68,28 @@ impl Pin {
     }
 }
 
-/// Block ids only rise. A block is in `references` from its allocation until the last file,
-/// lease or pin lets go of it, and never again after that.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockState {
+    references: u32,
+    /// 0 until a file takes the block.
+    pub replication: u8,
+    /// Rounded up.
+    pub mebibytes: u8,
+}
+
+/// Block ids only rise. A block is in `blocks` from its allocation until the last file, lease or
+/// pin lets go of it, and never again after that. A clone shares the tree and the blocks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     root: Inode,
+    owners: Owners,
     records: BTreeMap<String, Record>,
     leases: BTreeMap<LeaseId, Lease>,
-    references: HashMap<BlockId, u32>,
+    /// The file that each lease has open, where it is now.
+    writers: BTreeMap<LeaseId, Path>,
+    blocks: SortedMap<BlockId, BlockState>,
     next_block: BlockId,
+    draining: BTreeMap<NodeId, ()>,
     /// Counts the transactions that succeeded.
     version: u64,
     retries: Retries,
@@ -81,14 +97,24 @@ pub struct Namespace {
 
 impl Default for Namespace {
     fn default() -> Self {
+        let (mut owners, (records, leases, writers, blocks, draining, retries)) =
+            (Owners::default(), Default::default());
+        let root = Inode::new(
+            owners.id("kerf", DEFAULT_GROUP).expect("it is the first"),
+            0,
+            Body::directory(),
+        );
         Self {
-            root: Inode::new("kerf", 0, Body::Directory(Entries::new())),
-            records: BTreeMap::new(),
-            leases: BTreeMap::new(),
-            references: HashMap::new(),
+            root,
+            owners,
+            records,
+            leases,
+            writers,
+            blocks,
             next_block: BlockId(1),
+            draining,
             version: 0,
-            retries: Retries::default(),
+            retries,
         }
     }
 }
@@ -107,26 +133,59 @@ impl Namespace {
         result
     }
 
+    /// Makes all that came after this state count as deleted, so that no id of it returns.
+    pub fn disown_its_future(&mut self) {
+        // By the clock, so that a second restore of one backup also skips what the first began.
+        let beyond = |last: u64| (last + RESTORE_GAP).max(kerf_protocol::now_ms() << 12);
+        (self.next_block, self.version) =
+            (BlockId(beyond(self.next_block.0)), beyond(self.version));
+    }
+
+    fn view<'a>(&'a self, user: &'a Identity) -> View<'a> {
+        View { root: &self.root, owners: &self.owners, user }
+    }
+
     pub fn status(&self, user: &Identity, path: Path) -> Result<Status> {
-        Ok(self.root.get(user, &path)?.status(path))
+        let view = self.view(user);
+        Ok(view.status(view.get(&path)?, path))
+    }
+
+    pub fn usage(&self, user: &Identity, path: &Path) -> Result<Usage> {
+        let (view, inode) = (self.view(user), self.view(user).get(path)?);
+        inode.entries().map_or(Ok(()), |_| view.permit(inode, READ, path)).map(|()| inode.usage())
     }
 
     pub fn list(&self, user: &Identity, path: &Path, after: Option<&str>) -> Result<Vec<Status>> {
-        let directory = self.root.get(user, path)?;
+        let (view, directory) = (self.view(user), self.view(user).get(path)?);
         let entries = directory.entries().ok_or_else(|| Error::not_directory(path))?;
-        directory.permit(user, READ, path)?;
-        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let page = entries.range::<str, _>((start, Bound::Unbounded)).take(LISTING_PAGE_ENTRIES);
-        page.map(|(name, inode)| Ok(inode.status(path.child(name)?))).collect()
+        view.permit(directory, READ, path)?;
+        let page = entries.after(after).take(LISTING_PAGE_ENTRIES);
+        page.map(|(name, inode)| Ok(view.status(inode, path.child(name)?))).collect()
     }
 
-    pub fn blocks(&self, user: &Identity, path: &Path) -> Result<&[Block]> {
-        let inode = self.root.get(user, path)?;
-        inode.permit(user, READ, path)?;
-        match &inode.body {
-            Body::File(content) => Ok(&content.blocks),
-            Body::Directory(_) => Err(Error::is_directory(path)),
-        }
+    pub fn content<'a>(&'a self, user: &'a Identity, path: &Path) -> Result<Cow<'a, Content>> {
+        let (view, inode) = (self.view(user), self.view(user).get(path)?);
+        view.permit(inode, READ, path)?;
+        inode.content().ok_or_else(|| Error::is_directory(path))
+    }
+
+    pub fn block(&self, block: BlockId) -> Option<BlockState> {
+        self.blocks.get(&block).copied()
+    }
+
+    pub fn blocks_after(
+        &self,
+        block: Option<BlockId>,
+    ) -> impl Iterator<Item = &(BlockId, BlockState)> {
+        self.blocks.after(block.as_ref())
+    }
+
+    pub fn is_draining(&self, node: NodeId) -> bool {
+        self.draining.contains_key(&node)
+    }
+
+    pub fn is_writer(&self, lease: LeaseId) -> bool {
+        self.writers.contains_key(&lease)
     }
 
     pub fn records(&self, caller: &Caller, prefix: &str) -> impl Iterator<Item = &Record> {
@@ -143,7 +202,7 @@ impl Namespace {
             Some(_) => Err(Error::denied("the lease is another user's")),
             None => Err(Error::new(
                 ErrorKind::NotFound,
-                "the cluster heard nothing from this work for a minute and gave it up; run it again",
+                "the cluster heard nothing from this work for too long, and gave it up; run it again",
             )),
         }
     }
@@ -159,6 +218,6 @@ impl Namespace {
 
     /// True on any namenode means true for ever: applied state is committed, and ids never return.
     pub fn is_freed(&self, block: BlockId) -> bool {
-        !self.is_future(block) && !self.references.contains_key(&block)
+        !self.is_future(block) && self.block(block).is_none()
     }
 }

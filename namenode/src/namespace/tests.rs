@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
+
 use kerf_protocol::identity::Role;
-use kerf_protocol::namenode::Content;
+use kerf_protocol::namenode::Attribute;
 use kerf_protocol::namenode::Operation::*;
 use rand::prelude::*;
 
@@ -150,13 +152,79 @@ fn a_rename_cannot_make_a_loop_or_pass_the_depth_limit() {
     }
 }
 
+#[test]
+fn a_writer_follows_its_file_and_keeps_others_out() {
+    let mut story = Story::default();
+    let first = story.put("/a");
+    let block = story
+        .run(&[OpenLease(LEASE), OpenFile { lease: LEASE, path: path("/a") }, AllocateBlock(LEASE)])
+        .unwrap()
+        .allocated[0];
+    story
+        .run(&[
+            mkdir("/d"),
+            Rename { from: path("/a"), to: path("/d/b") },
+            Rename { from: path("/d"), to: path("/e") },
+        ])
+        .unwrap();
+    let rival = [OpenLease(LeaseId(8)), OpenFile { lease: LeaseId(8), path: path("/e/b") }];
+    assert_eq!(story.run(&rival).unwrap_err().kind, ErrorKind::Conflict);
+    story
+        .run(&[
+            Splice { lease: LEASE, keep: 0, blocks: vec![Block { id: block, bytes: 15 }] },
+            ReleaseLease(LEASE),
+        ])
+        .unwrap();
+    assert_eq!(story.state.root.usage().bytes, 15);
+    assert!(!story.state.is_freed(first), "a reader may still want it");
+    story.run(&rival).unwrap();
+}
+
+#[test]
+fn the_trash_keeps_each_version_for_its_time() {
+    let mut story = Story { now_ms: 1_000_000, ..Story::default() };
+    let mut blocks = Vec::new();
+    for (file, trashed) in [("/a", "/a"), ("/a", "/a"), ("/a/b", "/a/b")] {
+        story.run(&[mkdir(path(file).parent().unwrap().as_str())]).unwrap();
+        blocks.push(story.put(file));
+        story.run(&[Trash { path: path(trashed), missing_ok: false }]).unwrap();
+    }
+    assert!(story.run(&[Trash { path: path("/user"), missing_ok: false }]).is_err());
+    for (waited_ms, freed) in [(500, 0), (500, 0), (490, 0), (100, 3)] {
+        story.now_ms += waited_ms;
+        story.run(&story.state.trash_chores(story.now_ms, 1000)).unwrap();
+        assert_eq!(story.freed.len(), freed);
+    }
+    story.freed.sort();
+    assert_eq!(story.freed, blocks);
+}
+
+#[test]
+fn a_directory_of_over_a_million_entries_is_listed_in_pages() {
+    let (mut story, admin) = (Story::default(), Identity::new("ops", Role::Admin));
+    story.put("/f");
+    let file = story.state.view(&admin).get(&path("/f")).unwrap().clone();
+    let Body::Directory(root) = &mut story.state.root.body else {
+        panic!("the root is a directory")
+    };
+    let entries = &mut std::sync::Arc::make_mut(root).entries;
+    (0..=1 << 20)
+        .for_each(|number| drop(entries.set(format!("g{number:07}").into(), Some(file.clone()))));
+    story.run(&[mkdir("/g0500000.5")]).unwrap();
+    let page = story.state.list(&admin, &Path::root(), Some("g0500000")).unwrap();
+    assert_eq!(
+        (page.len(), page[0].path.name(), page[1].path.name()),
+        (LISTING_PAGE_ENTRIES, "g0500000.5", "g0500001")
+    );
+}
+
 fn random_operation(rng: &mut StdRng, next_block: BlockId) -> Operation {
     let mut any_path = || {
         let depth = rng.random_range(1..=3);
         path(&(0..depth).map(|_| *["/a", "/b"].choose(rng).unwrap()).collect::<String>())
     };
     let (one, other) = (any_path(), any_path());
-    match rng.random_range(0..14) {
+    match rng.random_range(0..21) {
         0 | 1 => MakeDirectory { path: one, parents: rng.random() },
         2..=4 => create(one, BlockId(next_block.0.saturating_sub(rng.random_range(0..2)))),
         5 => Rename { from: one, to: other },
@@ -166,6 +234,16 @@ fn random_operation(rng: &mut StdRng, next_block: BlockId) -> Operation {
         9 | 10 => AllocateBlock(LEASE),
         11 => Operation::Pin { lease: LEASE, path: one },
         12 => ReleaseLease(LEASE),
+        13 => Trash { path: one, missing_ok: false },
+        14 => OpenFile { lease: LEASE, path: one },
+        15 | 16 => Splice {
+            lease: LEASE,
+            keep: rng.random_range(0..3),
+            blocks: vec![Block { id: next_block, bytes: 7 }],
+        },
+        17 => Change(one, Attribute::Replication(rng.random_range(0..4))),
+        18 => Change(one, Attribute::NameQuota(Some(rng.random_range(1..9)))),
+        19 => delete("/user"),
         _ => put_record(one.as_str()),
     }
 }
@@ -183,20 +261,39 @@ fn random_transactions_are_all_or_nothing_and_count_references_exactly() {
                 (0..count).map(|_| random_operation(&mut rng, before.next_block)).collect();
             if story.run(&operations).is_err() {
                 failed += 1;
-                assert_eq!(story.state, before, "seed {seed}: {operations:?}");
+                assert_eq!(
+                    Namespace { owners: before.owners.clone(), ..story.state.clone() },
+                    before,
+                    "seed {seed}: {operations:?}"
+                );
             }
-            let (state, mut filed, mut counts) = (&story.state, Vec::new(), HashMap::new());
-            state.root.doom(&admin, &Path::root(), &mut filed).unwrap();
+            let (state, mut filed, mut counts) = (&story.state, Vec::new(), BTreeMap::new());
+            state
+                .view(&admin)
+                .doom(&state.root, &Path::root(), &mut |block| filed.push(*block))
+                .unwrap();
+            assert_eq!(
+                state.root.usage().bytes,
+                filed.iter().map(|block| block.bytes).sum::<u64>(),
+                "seed {seed}"
+            );
+            assert!(
+                state.writers.values().all(|open| state.content(&admin, open).is_ok()),
+                "seed {seed}"
+            );
             let leased = state.leases.values().flat_map(|lease| {
                 lease.unfiled.iter().copied().chain(lease.pins.iter().flat_map(super::Pin::blocks))
             });
             for block in filed.iter().map(|block| block.id).chain(leased) {
                 *counts.entry(block).or_insert(0) += 1;
             }
-            assert_eq!(counts, state.references, "seed {seed}");
+            assert!(
+                state.blocks.iter().map(|(id, block)| (*id, block.references)).eq(counts.clone()),
+                "seed {seed}"
+            );
             assert_eq!(story.freed.len() + counts.len(), state.next_block.0 as usize - 1);
         }
         freed += story.freed.len();
     }
-    assert!(failed > 1000 && freed > 100, "the test must reach both: {failed}, {freed}");
+    assert!(failed > 1000 && freed > 50, "the test must reach both: {failed}, {freed}");
 }

@@ -10,9 +10,9 @@ use openraft::type_config::alias::EntryOf;
 use openraft::{Entry, EntryPayload, StorageError};
 use tempfile::TempDir;
 
-use super::Types;
 use super::log::Log;
 use super::state_machine::StateMachine;
+use super::{Batch, Types};
 use crate::namespace::{Caller, Command};
 
 struct Stores;
@@ -40,19 +40,21 @@ impl ApplicationStoreBuilder<Types, Log, StateMachine, TempDir> for Stores {
         let workload = [(0, mkdir()), (1, rename()), (2, mkdir()), (1, rename()), (3, mkdir())];
         let entry = |(index, (sequence, operation))| Entry {
             log_id: openraft::testing::log_id::<Types>(1, 0, index),
-            payload: EntryPayload::Normal(Command {
+            payload: EntryPayload::Normal(Batch(vec![Command {
                 caller: Caller { user: admin(), via_node: false },
                 id: Some(RequestId { client: 1, sequence, settled_below: 0 }),
                 now_ms: 0,
                 operations: vec![operation],
-            }),
+            }])),
         };
         (0..).zip(workload).map(entry).collect()
     }
 
-    fn expected_responses(&self) -> Vec<Result<Outcome>> {
+    fn expected_responses(&self) -> Vec<Vec<Result<Outcome>>> {
         let done = |version| Ok(Outcome { version, allocated: Vec::new() });
-        vec![done(1), done(2), done(3), done(2), Err(Error::path_exists("/a"))]
+        [done(1), done(2), done(3), done(2), Err(Error::path_exists("/a"))]
+            .map(|outcome| vec![outcome])
+            .into()
     }
 
     fn expected_state(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! openraft's view of the namenode: its log, its state machine and its network.
 
+mod backup;
 #[cfg(test)]
 mod conformance;
 mod log;
@@ -7,40 +8,54 @@ mod network;
 mod state_machine;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use kerf_protocol::identity::Credentials;
-use kerf_protocol::namenode::Outcome;
+use kerf_protocol::namenode::{Members, Outcome};
 use kerf_protocol::{Error, ErrorKind, Result};
 use openraft::{EmptyNode, SnapshotPolicy};
 
+pub use self::backup::{Backup, backup};
 pub use self::network::answer;
 pub use self::state_machine::Shared;
 use crate::namespace::Command;
 
+/// One entry of the log: transactions that arrived together, each of which stands alone.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Batch(pub Vec<Command>);
+
+impl std::fmt::Display for Batch {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} transactions", self.0.len())
+    }
+}
+
 openraft::declare_raft_types!(
-    /// A namenode's id is its place in the configuration, which also gives its address.
-    pub Types: D = Command, R = Result<Outcome>, Node = EmptyNode,
+    /// Addresses are in the configuration, so that they can change while no namenode runs.
+    pub Types: D = Batch, R = Vec<Result<Outcome>>, Node = EmptyNode,
 );
 
 pub type Raft = openraft::Raft<Types, state_machine::StateMachine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+
+const SNAPSHOT_FILE: &str = "snapshot";
 
 pub async fn start(
-    id: usize,
-    members: &[SocketAddr],
+    id: u64,
+    members: Members,
     directory: &Path,
     snapshot_every_entries: u64,
     credentials: &Credentials,
     shared: Arc<Shared>,
 ) -> Result<Raft> {
-    let alone = members.len() == 1;
+    let founders: BTreeMap<_, _> = members.borrow().keys().map(|id| (*id, EmptyNode {})).collect();
     let config = openraft::Config {
         cluster_name: "kerf".to_owned(),
-        heartbeat_interval: if alone { 10 } else { 150 },
-        election_timeout_min: if alone { 30 } else { 600 },
-        election_timeout_max: if alone { 60 } else { 1000 },
+        // A follower waits out the leader's lease and then its own timeout: a second at most.
+        heartbeat_interval: 120,
+        election_timeout_min: 300,
+        election_timeout_max: 500,
         // A namenode that comes back must not unseat a healthy leader.
         enable_pre_vote: Some(true),
         install_snapshot_timeout: 600_000,
@@ -49,14 +64,15 @@ pub async fn start(
         ..Default::default()
     };
     let config = Arc::new(config.validate().map_err(Error::invalid)?);
-    let network = network::Network::new(members, credentials)?;
+    let network = network::Network { members, credentials: credentials.clone() };
     let log = log::Log::open(&directory.join("log.redb"))?;
-    let machine = state_machine::StateMachine::open(directory.join("snapshot"), shared)?;
-    let raft = Raft::new(id as u64, config, network, log, machine).await.map_err(stopped)?;
+    let machine = state_machine::StateMachine::open(directory.join(SNAPSHOT_FILE), shared)?;
+    let raft = Raft::new(id, config, network, log, machine).await.map_err(stopped)?;
     if id == 0 && !raft.is_initialized().await.map_err(stopped)? {
-        let voters: BTreeMap<_, _> =
-            (0..members.len() as u64).map(|id| (id, EmptyNode {})).collect();
-        raft.initialize(voters).await.map_err(stopped)?;
+        raft.initialize(founders).await.map_err(stopped)?;
+    } else if founders.len() == 1 {
+        // Alone, it has nobody to wait for.
+        raft.trigger().elect(false).await.map_err(stopped)?;
     }
     Ok(raft)
 }

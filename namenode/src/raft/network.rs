@@ -1,11 +1,8 @@
 //! Raft's messages between namenodes, as opaque bytes inside ordinary calls.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-
 use bytes::Bytes;
 use kerf_protocol::identity::Credentials;
-use kerf_protocol::namenode::{Reply, Request};
+use kerf_protocol::namenode::{Members, Reply, Request};
 use kerf_protocol::rpc::Peer;
 use kerf_protocol::{Error, Result, wire};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -48,31 +45,42 @@ pub async fn answer(raft: &Raft, message: &[u8]) -> Result<Bytes> {
     Ok(reply.into())
 }
 
-pub struct Network(Vec<Arc<Peer>>);
-
-impl Network {
-    pub fn new(members: &[SocketAddr], credentials: &Credentials) -> Result<Self> {
-        let peers = members.iter().map(|address| Peer::new(*address, credentials).map(Arc::new));
-        Ok(Self(peers.collect::<Result<_>>()?))
-    }
+pub struct Network {
+    pub members: Members,
+    pub credentials: Credentials,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, target: u64, _: &EmptyNode) -> Link {
-        Link(self.0.get(target as usize).cloned())
+        Link {
+            target,
+            members: self.members.clone(),
+            credentials: self.credentials.clone(),
+            peer: None,
+        }
     }
 }
 
-/// `None` for a member that the configuration does not list.
-pub struct Link(Option<Arc<Peer>>);
+pub struct Link {
+    target: u64,
+    members: Members,
+    credentials: Credentials,
+    peer: Option<Peer>,
+}
 
 impl Link {
-    async fn call<A: DeserializeOwned>(&self, message: Message) -> Result<A, Unreachable<Types>> {
+    async fn call<A: DeserializeOwned>(
+        &mut self,
+        message: Message,
+    ) -> Result<A, Unreachable<Types>> {
         let answer = async {
             let unlisted = || Error::invalid("the configuration lacks this namenode's address");
-            let peer = self.0.as_ref().ok_or_else(unlisted)?;
+            let address = self.members.borrow().get(&self.target).copied().ok_or_else(unlisted)?;
+            let known = self.peer.take().filter(|peer| peer.address() == address);
+            let peer =
+                self.peer.insert(known.map_or_else(|| Peer::new(address, &self.credentials), Ok)?);
             match peer.call(&Request::Raft(wire::encode(&message).into())).await? {
                 Reply::Raft(reply) => wire::decode(&reply),
                 _ => Err(Error::unexpected_reply()),

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use kerf_protocol::Result;
-use kerf_protocol::namenode::Outcome;
 use kerf_protocol::stored::{self, Format};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -16,16 +15,26 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::Types;
-use crate::datanodes::Datanodes;
 use crate::namespace::Namespace;
+use crate::replicas::Datanodes;
 
-const SNAPSHOT_FORMAT: Format = Format { name: "snapshot", magic: *b"ksnp", version: 1 };
+pub const SNAPSHOT_FORMAT: Format = Format { name: "snapshot", magic: *b"ksnp", version: 1 };
 
 /// A snapshot holds this. `meta` comes first, so that it can be read alone.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Applied {
-    meta: SnapshotMetaOf<Types>,
+    pub meta: SnapshotMetaOf<Types>,
     pub namespace: Namespace,
+}
+
+impl Applied {
+    pub fn voters(&self) -> std::collections::BTreeSet<u64> {
+        self.meta.last_membership.voter_ids().collect()
+    }
+
+    pub fn index(&self) -> u64 {
+        self.meta.last_log_id.map_or(0, |last| last.index)
+    }
 }
 
 /// Whoever needs both locks takes `applied` first.
@@ -71,9 +80,9 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
         self.with_snapshot_file(|shared, path| {
-            let applied = shared.applied.read();
-            let (meta, bytes) = (applied.meta.clone(), SNAPSHOT_FORMAT.encode(&*applied));
-            drop(applied);
+            // Writers wait only for the clone, which shares nearly all of the state.
+            let applied = shared.applied.read().clone();
+            let (bytes, meta) = (SNAPSHOT_FORMAT.encode(&applied), applied.meta);
             stored::write_durably(path, &bytes)?;
             Ok(Snapshot { meta, snapshot: bytes.into() })
         })
@@ -101,13 +110,17 @@ impl RaftStateMachine<Types> for StateMachine {
             applied.meta.last_log_id = Some(entry.log_id);
             let mut freed = Vec::new();
             let result = match entry.payload {
-                EntryPayload::Normal(command) => applied.namespace.apply(command, &mut freed),
+                EntryPayload::Normal(batch) => batch
+                    .0
+                    .into_iter()
+                    .map(|command| applied.namespace.apply(command, &mut freed))
+                    .collect(),
                 EntryPayload::Membership(members) => {
                     applied.meta.last_membership =
                         StoredMembershipOf::<Types>::new(Some(entry.log_id), members);
-                    Ok(Outcome::default())
+                    Vec::new()
                 }
-                EntryPayload::Blank => Ok(Outcome::default()),
+                EntryPayload::Blank => Vec::new(),
             };
             freed.into_iter().for_each(|block| self.shared.datanodes.lock().free(block));
             if let Some(responder) = responder {

@@ -38,6 +38,7 @@ pub enum Statement {
     CreateTable(Box<CreateTable>),
     DropTable {
         name: TableName,
+        purge: bool,
         if_exists: bool,
     },
     AddPartitions {
@@ -47,6 +48,7 @@ pub enum Statement {
     },
     DropPartitions {
         table: TableName,
+        purge: bool,
         if_exists: bool,
         specs: Vec<PartitionSpec>,
     },

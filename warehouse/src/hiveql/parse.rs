@@ -75,8 +75,7 @@ impl Reader<'_> {
             self.create_table(true)?
         } else if self.take("drop table") {
             let (if_exists, name) = (self.take("if exists"), self.table_name()?);
-            self.take("purge");
-            Statement::DropTable { name, if_exists }
+            Statement::DropTable { name, if_exists, purge: self.take("purge") }
         } else if self.take("alter table") {
             self.alter_table()?
         } else if self.take("insert") {
@@ -188,8 +187,7 @@ impl Reader<'_> {
         while self.take(",") {
             specs.push(self.partition()?);
         }
-        self.take("purge");
-        Ok(Statement::DropPartitions { table, if_exists, specs })
+        Ok(Statement::DropPartitions { table, if_exists, specs, purge: self.take("purge") })
     }
 
     fn insert(&mut self) -> Result<Statement> {

@@ -70,9 +70,9 @@ impl Planner<'_> {
 
         // What else lies in the directory is an external table's, or nobody's that we know.
         let is_dropped = |path: &Path| {
-            plan.changes.iter().any(
-                |change| matches!(change, Operation::Delete { path: gone, .. } if gone == path),
-            )
+            plan.changes
+                .iter()
+                .any(|change| matches!(change, Operation::Trash { path: gone, .. } if gone == path))
         };
         if self.client.find(&location).await?.is_some_and(|status| status.is_directory) {
             match self.client.list(&location).await?.iter().all(|entry| is_dropped(&entry.path)) {
@@ -203,7 +203,11 @@ impl Planner<'_> {
             }
             let location = match location {
                 Some(text) => {
-                    self.named_location(table.location.resolve(&text)?.as_str(), &mut plan).await?
+                    self.named_location(
+                        table.location.resolve(self.client.without_authority(&text))?.as_str(),
+                        &mut plan,
+                    )
+                    .await?
                 }
                 None => table.location.resolve(&partition_name)?,
             };
@@ -286,7 +290,7 @@ fn exists_already(allowed: bool, what: String) -> Result<Plan> {
 }
 
 fn delete_if_managed(table: &Table, path: Path) -> Option<Operation> {
-    (!table.external).then_some(Operation::Delete { path, recursive: true, missing_ok: true })
+    (!table.external).then_some(Operation::Trash { path, missing_ok: true })
 }
 
 fn listing(column: &str, names: impl Iterator<Item = String>) -> Result<Plan> {

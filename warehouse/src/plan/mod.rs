@@ -171,12 +171,14 @@ impl Planner<'_> {
                 .database(&name)
                 .map(|_| Plan { database: Some(name), ..Plan::default() }),
             Statement::CreateTable(table) => self.create_table(*table).await,
-            Statement::DropTable { name, if_exists } => self.drop_table(&name, if_exists),
+            Statement::DropTable { name, if_exists, purge } => {
+                self.drop_table(&name, if_exists).map(|plan| plan.purging(purge))
+            }
             Statement::AddPartitions { table, if_not_exists, partitions } => {
                 self.add_partitions(&table, if_not_exists, partitions).await
             }
-            Statement::DropPartitions { table, if_exists, specs } => {
-                self.drop_partitions(&table, if_exists, &specs)
+            Statement::DropPartitions { table, if_exists, specs, purge } => {
+                self.drop_partitions(&table, if_exists, &specs).map(|plan| plan.purging(purge))
             }
             Statement::ShowDatabases => self.show_databases(),
             Statement::ShowTables(database) => self.show_tables(&database),
@@ -192,6 +194,20 @@ impl Plan {
 
     fn changing(changes: Vec<Operation>) -> Self {
         Self { changes, ..Self::default() }
+    }
+
+    /// With `purge`, what would go to the trash is deleted.
+    fn purging(mut self, purge: bool) -> Self {
+        for change in self.changes.iter_mut().filter(|_| purge) {
+            if let Operation::Trash { path, missing_ok } = change {
+                *change = Operation::Delete {
+                    path: path.clone(),
+                    recursive: true,
+                    missing_ok: *missing_ok,
+                };
+            }
+        }
+        self
     }
 
     pub fn has_query(&self) -> bool {

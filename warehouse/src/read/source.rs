@@ -230,7 +230,9 @@ impl SplitReader {
         if splitter.is_done() {
             return match self.scanner.is_past_header() {
                 true => Ok(()),
-                false => Err(about_file(Error::invalid("the header lines may take at most 1 MiB"))),
+                false => {
+                    Err(about_file(Error::invalid("the header lines may take at most 256 KiB")))
+                }
             };
         }
         if !self.reader.next(&mut self.plain).await? {

@@ -98,7 +98,11 @@ mod tests {
             let nodes = (0..5).choose_multiple(rng, 2).into_iter();
             let holders = nodes
                 .map(|node| Location { node: NodeId(node), address: ([127, 0, 0, 1], 1).into() });
-            LocatedBlock { block: Block { id: BlockId(index), bytes }, holders: holders.collect() }
+            LocatedBlock {
+                block: Block { id: BlockId(index), bytes },
+                holders: holders.collect(),
+                damaged: false,
+            }
         };
         File {
             path: format!("/{number}").parse().unwrap(),
