@@ -1,6 +1,7 @@
 //! Which datanodes hold a good replica of each block, in 16 bytes for most blocks.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use kerf_protocol::{BlockId, NodeId};
 
@@ -11,8 +12,26 @@ const SHARDS: usize = 64;
 
 #[derive(Default)]
 struct Shard {
-    first: HashMap<BlockId, [u16; 4]>,
+    first: HashMap<BlockId, [u16; 4], BuildHasherDefault<IdHasher>>,
     more: HashMap<BlockId, Vec<u16>>,
+}
+
+/// The namenode draws the ids, so nobody can choose them to collide.
+#[derive(Default)]
+struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.write_u64((*byte).into()));
+    }
+
+    fn write_u64(&mut self, id: u64) {
+        self.0 = (self.0 ^ id).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 pub struct Holders(Vec<Shard>);

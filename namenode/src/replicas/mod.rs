@@ -87,7 +87,8 @@ impl Datanodes {
         };
         (known.heard, known.site) = (now, site);
         for (block, replica) in replicas {
-            if state.is_freed(block) {
+            // A block that has a holder is not freed, and that is far quicker to look up.
+            if self.good.of(block).next().is_none() && state.is_freed(block) {
                 known.orders.delete.extend((replica != Replica::Gone).then_some(block));
                 continue;
             }

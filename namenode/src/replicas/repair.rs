@@ -274,7 +274,8 @@ impl<'a> Survey<'a> {
     }
 
     fn need(&self, block: BlockId, wishes: BlockState) -> Option<Need<'a>> {
-        let holders = self.nodes.good_holders(block);
+        let holders = Vec::from_iter(self.nodes.good_holders(block));
+        let holders = holders.iter().copied();
         let live: Vec<&Known> = holders.clone().filter(|known| known.is_live(self.now)).collect();
         let first = *live.first()?;
         let wanted = self.counted.min(wishes.replication.into()).max(1);
