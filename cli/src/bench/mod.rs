@@ -18,7 +18,7 @@ pub enum Command {
         small_files: usize,
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         rounds: u8,
-        /// The other one's shell, such as 'hdfs dfs -fs hdfs://namenode:8020'. Spaces part its words
+        /// The other one's shell, such as 'hdfs dfs'. It works in /tmp of its default file system
         #[arg(long, value_name = "COMMAND")]
         peer: Option<String>,
     },
