@@ -92,13 +92,18 @@ impl Configuration {
         all.filter(|node| !self.retired.contains(&node.to_string())).collect()
     }
 
+    pub fn nodes_of(&self, role: Role) -> impl Iterator<Item = Node> + use<> {
+        self.nodes().into_iter().filter(move |node| node.role == role)
+    }
+
     pub fn count(&self, role: Role) -> usize {
-        self.nodes().iter().filter(|node| node.role == role).count()
+        self.nodes_of(role).count()
     }
 
     pub fn members(&self) -> BTreeMap<u64, SocketAddr> {
-        let namenodes = self.nodes().into_iter().filter(|node| node.role == Role::Namenode);
-        namenodes.map(|node| (node.id as u64, self.namenodes[node.id])).collect()
+        self.nodes_of(Role::Namenode)
+            .map(|node| (node.id as u64, self.namenodes[node.id]))
+            .collect()
     }
 
     pub fn client_with(&self, credentials: Credentials) -> Result<Client> {

@@ -84,8 +84,7 @@ async fn restore(backup: Backup, force: bool) -> Result<()> {
         .configuration()?
         .ok_or_else(|| Error::invalid("there is no cluster here to restore"))?;
     let _changing = home.lock_for_change()?;
-    let namenodes: Vec<Node> =
-        configuration.nodes().into_iter().filter(|node| node.role == Role::Namenode).collect();
+    let namenodes: Vec<Node> = configuration.nodes_of(Role::Namenode).collect();
     if !force
         && 2 * namenodes.iter().filter(|node| home.has_lost_its_data(**node)).count()
             < namenodes.len()

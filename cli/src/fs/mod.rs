@@ -163,6 +163,18 @@ impl Shell {
         }
     }
 
+    /// For mv and cp: each source that the operands match, and where it is to go.
+    async fn placed_sources(&self) -> Result<Vec<(Status, Result<Path>)>> {
+        let (sources, target) = self.sources_and_target();
+        let sources = self.matches(sources).await?;
+        let (target, inside) = self.target(target, sources.len()).await?;
+        let place = |Match { status, .. }| {
+            let to = if inside { target.child(status.path.name()) } else { Ok(target.clone()) };
+            (status, to)
+        };
+        Ok(sources.into_iter().map(place).collect())
+    }
+
     /// The target's path, and whether sources go inside it.
     async fn target(&self, text: &str, sources: usize) -> Result<(Path, bool)> {
         let path = self.client.resolve(text)?;

@@ -63,18 +63,8 @@ impl Shell {
     }
 
     pub(super) async fn mv(&self) -> Result<()> {
-        let (sources, target) = self.sources_and_target();
-        let sources = self.matches(sources).await?;
-        let (target, inside) = self.target(target, sources.len()).await?;
-        for Match { status, .. } in sources {
-            let rename = async {
-                self.client
-                    .rename(
-                        &status.path,
-                        &if inside { target.child(status.path.name())? } else { target.clone() },
-                    )
-                    .await
-            };
+        for (status, to) in self.placed_sources().await? {
+            let rename = async { self.client.rename(&status.path, &to?).await };
             self.tolerate(rename.await)?;
         }
         Ok(())

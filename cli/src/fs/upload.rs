@@ -13,7 +13,7 @@ use kerf_protocol::{Error, LeaseId, Path, Result};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::{Match, Shell};
+use super::Shell;
 use crate::terminal::{Progress, interruptible};
 
 pub(super) const STANDARD_INPUT: &str = "-";
@@ -65,15 +65,9 @@ impl Shell {
     }
 
     pub(super) async fn cp(&self) -> Result<()> {
-        let (sources, target) = self.sources_and_target();
-        let sources = self.matches(sources).await?;
-        let (target, inside) = self.target(target, sources.len()).await?;
-        for Match { status, .. } in sources {
+        for (status, top) in self.placed_sources().await? {
             let copy = async {
-                let (top, depth) = (
-                    if inside { target.child(status.path.name())? } else { target.clone() },
-                    status.path.depth(),
-                );
+                let (top, depth) = (top?, status.path.depth());
                 if top.is_within(&status.path) {
                     return Err(Error::invalid(format!(
                         "`{}' cannot be copied onto or into itself",

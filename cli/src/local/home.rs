@@ -93,12 +93,11 @@ impl Home {
 
     /// A namenode that has forgotten its votes and its log could undo what was acknowledged.
     pub fn has_lost_its_data(&self, node: Node) -> bool {
-        let is_empty = || {
-            self.node_directory(node)
-                .read_dir()
-                .map_or(true, |mut entries| entries.next().is_none())
-        };
-        node.role == Role::Namenode && self.served_marker(node).exists() && is_empty()
+        node.role == Role::Namenode && self.served_marker(node).exists() && !self.has_data(node)
+    }
+
+    pub fn has_data(&self, node: Node) -> bool {
+        self.node_directory(node).read_dir().is_ok_and(|mut entries| entries.next().is_some())
     }
 
     pub fn served_marker(&self, node: Node) -> PathBuf {

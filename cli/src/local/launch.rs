@@ -120,11 +120,7 @@ async fn ready(home: &Home, client: &Client, configuration: &Configuration, node
             running.iter().any(|(_, pid)| pid.as_raw_pid() as u32 == live.incarnation as u32)
         };
         if running.len() == nodes.len()
-            && nodes.iter().all(|node| {
-                home.node_directory(*node)
-                    .read_dir()
-                    .is_ok_and(|mut entries| entries.next().is_some())
-            })
+            && nodes.iter().all(|node| home.has_data(*node))
             && let Ok((cluster, Some((coordinator, _)))) =
                 tokio::try_join!(client.cluster(), client.coordinator())
             && cluster.live.iter().filter(runs).count() == configuration.count(Role::Datanode)
