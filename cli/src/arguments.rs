@@ -57,6 +57,6 @@ pub enum Command {
     /// Measure the cluster
     #[command(subcommand)]
     Bench(bench::Command),
-    /// Link kerf, hdfs, hadoop, hive and sqoop into a directory, for old scripts
+    /// Link kerf, hdfs, hadoop, mapred, hive and sqoop into a directory, for old scripts
     Shims { directory: PathBuf },
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use kerf_client::Client;
+use kerf_client::{Client, ObjectStoreSettings};
 use kerf_protocol::identity::Credentials;
 use kerf_protocol::{Error, Result, stored};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,8 @@ pub struct Configuration {
     pub process_per_node: bool,
     /// A local cluster that started by itself leaves after this long without a command.
     pub idle_seconds: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub object_stores: Vec<ObjectStoreSettings>,
 }
 
 impl Default for Configuration {
@@ -61,6 +63,7 @@ impl Default for Configuration {
             snapshot_every_entries: 20_000,
             process_per_node: false,
             idle_seconds: 30 * 60,
+            object_stores: Vec::new(),
         }
     }
 }
@@ -108,7 +111,8 @@ impl Configuration {
 
     pub fn client_with(&self, credentials: Credentials) -> Result<Client> {
         Ok(Client::new(&Vec::from_iter(self.members().into_values()), credentials)?
-            .known_as(&self.authorities))
+            .known_as(&self.authorities)
+            .with_object_stores(&self.object_stores))
     }
 
     /// `path` is where this was loaded from.

@@ -147,9 +147,11 @@ async fn run_datanode(
         members
     });
     // Datanodes on one host share its cores.
-    let neighbours =
-        settings.datanodes.iter().filter(|other| other.ip() == location.address.ip()).count();
-    let slots = std::thread::available_parallelism()?.get().div_ceil(neighbours);
+    let neighbours = settings
+        .nodes_of(Role::Datanode)
+        .filter(|other| settings.datanodes[other.id].ip() == location.address.ip())
+        .count();
+    let slots = std::thread::available_parallelism()?.get().div_ceil(neighbours.max(1));
     let compute = kerf_compute::Config {
         datanode,
         client,

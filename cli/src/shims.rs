@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kerf_protocol::{Error, Result};
 
-const NAMES: [&str; 5] = ["kerf", "hdfs", "hadoop", "hive", "sqoop"];
+const NAMES: [&str; 6] = ["kerf", "hdfs", "hadoop", "mapred", "hive", "sqoop"];
 /// Hive takes these with one dash too.
 const HIVE_OPTIONS: [&str; 4] = ["-hivevar", "-hiveconf", "-database", "-define"];
 
@@ -14,12 +14,27 @@ pub fn as_kerf(mut arguments: impl Iterator<Item = OsString>) -> Result<Vec<OsSt
     let program = arguments.next().unwrap_or_default();
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let command = match name {
-        "hdfs" | "hadoop" => match arguments.next() {
+        "hdfs" | "hadoop" | "mapred" => match arguments.next() {
             Some(tool) if tool == "dfs" || tool == "fs" || tool == "dfsadmin" => Some("fs"),
             Some(tool) if tool == "fsck" => Some("fsck"),
+            Some(tool) if tool == "streaming" => Some("job stream"),
+            Some(tool) if tool == "jar" => match arguments
+                .next()
+                .unwrap_or_default()
+                .to_string_lossy()
+            {
+                jar if jar.rsplit('/').next().is_some_and(|name| name.contains("streaming")) => {
+                    Some("job stream")
+                }
+                jar => {
+                    return Err(Error::invalid(format!(
+                        "kerf runs no Java, so not {jar}; use SQL, or any program with `kerf job stream`"
+                    )));
+                }
+            },
             _ => {
                 return Err(Error::invalid(format!(
-                    "of {name}'s commands, kerf has only dfs, fs, dfsadmin and fsck"
+                    "of {name}'s commands, kerf has only dfs, fs, dfsadmin, fsck and streaming"
                 )));
             }
         },
@@ -35,7 +50,7 @@ pub fn as_kerf(mut arguments: impl Iterator<Item = OsString>) -> Result<Vec<OsSt
     };
     Ok(["kerf"]
         .into_iter()
-        .chain(command)
+        .chain(command.into_iter().flat_map(|words| words.split(' ')))
         .map(OsString::from)
         .chain(arguments.map(respell))
         .collect())

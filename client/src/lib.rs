@@ -21,12 +21,15 @@
 mod appender;
 mod batches;
 mod calls;
+mod data;
 mod files;
 mod glob;
 mod lease;
 mod namenodes;
+mod objects;
 mod reader;
 mod submit;
+mod uri;
 mod writer;
 
 use std::net::SocketAddr;
@@ -46,11 +49,14 @@ use kerf_protocol::{LeaseId, NodeId};
 
 pub use self::appender::Appender;
 use self::calls::Calls;
+pub use self::data::{DataFile, DataReader};
 pub use self::glob::Glob;
 pub use self::lease::Lease;
 use self::namenodes::Namenodes;
+pub use self::objects::{HIDDEN_PREFIX, Hidden, ObjectStoreSettings};
 pub use self::reader::FileReader;
 pub use self::submit::JobListener;
+pub use self::uri::Uri;
 pub use self::writer::WriteOptions;
 
 /// Sends a query, and takes the one kind of reply that fits it.
@@ -68,6 +74,7 @@ macro_rules! ask {
 pub struct Client {
     calls: Arc<Calls>,
     authorities: Arc<[String]>,
+    stores: Option<Arc<objects::Stores>>,
     credentials: Arc<Credentials>,
     acting_for: Option<Identity>,
     host: Option<Arc<Host>>,
@@ -88,6 +95,7 @@ impl Client {
         Ok(Self {
             calls,
             authorities: Arc::default(),
+            stores: None,
             credentials: Arc::new(credentials),
             acting_for: None,
             host: None,

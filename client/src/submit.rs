@@ -22,7 +22,7 @@ pub trait JobListener {
     fn progress(&mut self, scanned_bytes: u64, input_bytes: u64);
     /// May be called again if the job restarts, but never after [`JobListener::rows`].
     fn columns(&mut self, names: Vec<String>);
-    /// Whole rows, as Hive prints them.
+    /// Whole rows, in the session's format.
     fn rows(&mut self, text: &[u8]) -> Result<()>;
 }
 

@@ -51,9 +51,13 @@ impl Identity {
         self.role == Role::Node
     }
 
+    pub fn administers(&self) -> bool {
+        self.role != Role::User
+    }
+
     /// Whether this caller has an owner's rights over what belongs to `owner`.
     pub fn owns(&self, owner: &str) -> bool {
-        self.role != Role::User || self.name == owner
+        self.administers() || self.name == owner
     }
 
     pub(crate) fn message_bytes_max(&self) -> usize {

@@ -22,14 +22,13 @@ impl Path {
         Self::root().child("user")?.child(user)
     }
 
-    /// Reads `text` as a shell in this directory would. `hdfs:///a` means `/a`.
+    /// Reads `text` as a shell in this directory would.
     pub fn resolve(&self, text: &str) -> Result<Self> {
         if text.is_empty() {
             return Err(Error::invalid("a path cannot be empty"));
         }
-        let plain = text.strip_prefix("hdfs://").filter(|rest| rest.starts_with('/'));
-        let text = plain.unwrap_or(text);
         if text.split_once(":/").is_some_and(|(scheme, _)| !scheme.contains('/')) {
+            let text = crate::job::without_keys(text);
             return Err(Error::invalid(format!(
                 "`{text}': only paths in this cluster are supported; leave out the scheme and host, or list the host under `authorities`"
             )));
@@ -84,6 +83,11 @@ impl Path {
         ancestor.names().all(|name| names.next() == Some(name))
     }
 
+    /// Where this is once `top`, which it lies within, has moved.
+    pub fn moved(&self, top: &Self, to: &Self) -> Result<Self> {
+        self.names().skip(top.depth()).try_fold(to.clone(), |path, name| path.child(name))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -122,7 +126,6 @@ mod tests {
             ("in/a.log", "/user/etl/in/a.log"),
             ("/g//2015/./05/../04/", "/g/2015/04"),
             ("../../..", "/"),
-            ("hdfs:///x", "/x"),
             ("/t/at=10:/x", "/t/at=10:/x"),
         ] {
             assert_eq!(home.resolve(text).unwrap().as_str(), want);

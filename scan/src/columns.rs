@@ -8,128 +8,168 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type,
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, TimestampMicrosecondType,
 };
-use serde::{Deserialize, Serialize};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::cells::{self, Reading};
-use crate::index::{Index, Row};
+use crate::index::Index;
+use crate::{Source, Syntax, Type, nested};
 
-/// Stored in the catalog: add variants at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ColumnType {
-    String,
-    /// The cell's bytes, exactly.
-    Bytes,
-    Boolean,
-    TinyInt,
-    SmallInt,
-    Int,
-    BigInt,
-    Float,
-    Double,
+/// Where a cell lies in a text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Span {
+    At(Range<usize>),
+    Null,
+    /// The line is too short.
+    Missing,
 }
 
-impl ColumnType {
-    pub fn data_type(self) -> DataType {
-        match self {
-            Self::String => DataType::Utf8,
-            Self::Bytes => DataType::Binary,
-            Self::Boolean => DataType::Boolean,
-            Self::TinyInt => DataType::Int8,
-            Self::SmallInt => DataType::Int16,
-            Self::Int => DataType::Int32,
-            Self::BigInt => DataType::Int64,
-            Self::Float => DataType::Float32,
-            Self::Double => DataType::Float64,
-        }
-    }
-
-    pub(crate) fn builder(self) -> Box<dyn Builder> {
-        fn numbers<T: ArrowPrimitiveType>(
-            parse: impl Fn(&[u8], Range<usize>) -> Reading<T::Native> + Send + 'static,
-        ) -> Box<dyn Builder> {
-            let wrap = |values: Vec<_>, nulls| {
-                Arc::new(PrimitiveArray::<T>::new(values.into(), nulls)) as _
-            };
-            Box::new(Values { values: Vec::new(), nulls: Nulls::default(), parse, wrap })
-        }
-        match self {
-            Self::String | Self::Bytes => Box::new(Strings::new(self == Self::String)),
-            Self::Boolean => Box::new(Values {
-                values: Vec::new(),
-                nulls: Nulls::default(),
-                parse: |text: &[u8], cell| cells::boolean(&text[cell]),
-                wrap: |values, nulls| Arc::new(BooleanArray::new(values.into(), nulls)),
-            }),
-            Self::TinyInt => numbers::<Int8Type>(cells::integer_within),
-            Self::SmallInt => numbers::<Int16Type>(cells::integer_within),
-            Self::Int => numbers::<Int32Type>(cells::integer_within),
-            Self::BigInt => numbers::<Int64Type>(cells::integer_within),
-            Self::Float => numbers::<Float32Type>(|text, cell| cells::float(&text[cell])),
-            Self::Double => numbers::<Float64Type>(|text, cell| cells::float(&text[cell])),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Source {
-    /// Counts from 0.
-    Field(usize),
-    /// The whole line, delimiters and all.
-    Line,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub source: Source,
-    pub kind: ColumnType,
+pub(crate) enum Spans<'a> {
+    Indexed(&'a Index, Source),
+    Listed(&'a [Span]),
 }
 
 /// One column of a run of lines.
 pub(crate) struct Cells<'a> {
     pub text: &'a [u8],
-    pub index: &'a Index,
-    pub source: Source,
+    pub spans: Spans<'a>,
     pub null_marker: Option<&'a [u8]>,
 }
 
-impl<'a> Cells<'a> {
-    /// `None` if the row is too short.
-    #[inline(always)]
-    fn range(&self, row: Row) -> Option<Range<usize>> {
-        match self.source {
-            Source::Field(field) => self.index.cell(row, field),
-            Source::Line => Some(self.index.line(row)),
+impl Cells<'_> {
+    pub fn len(&self) -> usize {
+        match self.spans {
+            Spans::Indexed(index, _) => index.rows.len(),
+            Spans::Listed(spans) => spans.len(),
         }
     }
 
     #[inline(always)]
-    pub fn get(&self, row: Row) -> Option<&'a [u8]> {
-        self.range(row).map(|cell| &self.text[cell])
+    pub fn span(&self, row: usize) -> Span {
+        let span = match self.spans {
+            Spans::Indexed(index, Source::Field(field)) => {
+                index.cell(index.rows[row], field).map_or(Span::Missing, Span::At)
+            }
+            Spans::Indexed(index, Source::Line) => Span::At(index.line(index.rows[row])),
+            Spans::Listed(spans) => spans[row].clone(),
+        };
+        // The first byte settles it without a call, and without a branch on the cell's length.
+        match (span, self.null_marker) {
+            (Span::At(cell), Some(marker))
+                if marker.first() == self.text[cell.clone()].first()
+                    && *marker == self.text[cell.clone()] =>
+            {
+                Span::Null
+            }
+            (span, _) => span,
+        }
     }
 
+    /// `None` for NULL, which is bad if the cell is missing.
     #[inline(always)]
-    fn is_null(&self, cell: &[u8]) -> bool {
-        // The first byte settles it without a call, and without a branch on the cell's length.
-        self.null_marker.is_some_and(|marker| marker.first() == cell.first() && marker == cell)
+    pub fn take(&self, row: usize, bad: &mut Vec<usize>) -> Option<Range<usize>> {
+        match self.span(row) {
+            Span::At(cell) => return Some(cell),
+            Span::Null => {}
+            Span::Missing => bad.push(row),
+        }
+        None
     }
 }
 
 pub(crate) trait Builder: Send {
     /// Adds a value for each row, and notes in `bad` the rows whose cell it could not take as is.
-    fn append(&mut self, cells: &Cells, bad: &mut Vec<Row>);
+    fn append(&mut self, cells: &Cells, bad: &mut Vec<usize>);
     fn finish(&mut self) -> ArrayRef;
+}
+
+/// For values that lie within `depth` others.
+pub(crate) fn builder(kind: &Type, syntax: &Syntax, depth: usize) -> Box<dyn Builder> {
+    if kind.is_nested() {
+        return nested::builder(kind, syntax, depth);
+    }
+    let mut builder = scalars(kind);
+    if let Some(length) = kind.length() {
+        let is_padded = matches!(kind, Type::Char(_));
+        builder = rewritten(builder, move |cell, out| {
+            let text = String::from_utf8_lossy(cell);
+            let kept = cells::within_length(&text, length, is_padded);
+            out.extend(kept.as_bytes());
+            text[kept.len()..].trim_matches(' ').is_empty()
+        });
+    }
+    match syntax {
+        Syntax::Json => rewritten(builder, |cell, out| {
+            let mut reader = jiter::Jiter::new(cell);
+            let string = if cell.starts_with(b"\"") { reader.next_bytes().ok() } else { None };
+            out.extend(string.unwrap_or(cell));
+            true
+        }),
+        Syntax::Delimited(_) if *kind == Type::Binary => rewritten(builder, |cell, out| {
+            out.extend(BASE64_STANDARD.decode(cell).as_deref().unwrap_or(cell));
+            true
+        }),
+        Syntax::Delimited(delimited) if let Some(escape) = delimited.escape => {
+            let escapes_line_ends = delimited.escapes_line_ends;
+            rewritten(builder, move |cell, out| {
+                cells::unescape(cell, escape, escapes_line_ends, out);
+                true
+            })
+        }
+        _ => builder,
+    }
+}
+
+fn scalars(kind: &Type) -> Box<dyn Builder> {
+    fn numbers<T: ArrowPrimitiveType>(
+        kind: &Type,
+        parse: impl Fn(&[u8], Range<usize>) -> Reading<T::Native> + Send + 'static,
+    ) -> Box<dyn Builder> {
+        let data_type = kind.data_type();
+        let wrap = move |values: Vec<_>, nulls| {
+            Arc::new(
+                PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type.clone()),
+            ) as _
+        };
+        Box::new(Values {
+            values: Vec::new(),
+            nulls: Nulls::default(),
+            parse,
+            wrap: Box::new(wrap),
+        })
+    }
+    match *kind {
+        Type::Boolean => Box::new(Values {
+            values: Vec::new(),
+            nulls: Nulls::default(),
+            parse: |text: &[u8], cell| cells::boolean(&text[cell]),
+            wrap: Box::new(|values, nulls| Arc::new(BooleanArray::new(values.into(), nulls))),
+        }),
+        Type::TinyInt => numbers::<Int8Type>(kind, cells::integer_within),
+        Type::SmallInt => numbers::<Int16Type>(kind, cells::integer_within),
+        Type::Int | Type::Months => numbers::<Int32Type>(kind, cells::integer_within),
+        Type::BigInt | Type::Duration => numbers::<Int64Type>(kind, cells::integer_within),
+        Type::Float => numbers::<Float32Type>(kind, |text, cell| cells::float(&text[cell])),
+        Type::Double => numbers::<Float64Type>(kind, |text, cell| cells::float(&text[cell])),
+        Type::Decimal(digits, scale) => numbers::<Decimal128Type>(kind, move |text, cell| {
+            cells::decimal(&text[cell], digits, scale)
+        }),
+        Type::Date => numbers::<Date32Type>(kind, |text, cell| cells::date(&text[cell])),
+        Type::Timestamp => {
+            numbers::<TimestampMicrosecondType>(kind, |text, cell| cells::timestamp(&text[cell]))
+        }
+        _ => Box::new(Strings::new(*kind != Type::Binary)),
+    }
 }
 
 /// The rows that are NULL. They are few, so the others should cost nothing.
 #[derive(Default)]
-struct Nulls(Vec<usize>);
+pub(crate) struct Nulls(pub Vec<usize>);
 
 impl Nulls {
-    fn finish(&mut self, rows: usize) -> Option<NullBuffer> {
+    pub fn finish(&mut self, rows: usize) -> Option<NullBuffer> {
         (!self.0.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(rows);
             valid.append_n(rows, true);
@@ -139,28 +179,26 @@ impl Nulls {
     }
 }
 
+type Wrap<T> = Box<dyn Fn(Vec<T>, Option<NullBuffer>) -> ArrayRef + Send>;
+
 struct Values<T, P> {
     values: Vec<T>,
     nulls: Nulls,
     parse: P,
-    wrap: fn(Vec<T>, Option<NullBuffer>) -> ArrayRef,
+    wrap: Wrap<T>,
 }
 
 impl<T: Default + Send, P: Fn(&[u8], Range<usize>) -> Reading<T> + Send> Builder for Values<T, P> {
-    fn append(&mut self, cells: &Cells, bad: &mut Vec<Row>) {
-        let numbered = cells.index.rows.iter().enumerate();
+    fn append(&mut self, cells: &Cells, bad: &mut Vec<usize>) {
         let first = self.values.len();
-        self.values.extend(numbered.map(|(number, &row)| {
-            let cell = cells.range(row);
-            let is_null = cell
-                .clone()
-                .is_some_and(|cell| cell.is_empty() || cells.is_null(&cells.text[cell]));
-            let reading = cell.filter(|_| !is_null).and_then(|cell| (self.parse)(cells.text, cell));
-            if !is_null && !matches!(reading, Some((_, true))) {
+        self.values.extend((0..cells.len()).map(|row| {
+            let cell = cells.take(row, bad).filter(|cell| !cell.is_empty());
+            let reading = cell.clone().and_then(|cell| (self.parse)(cells.text, cell));
+            if cell.is_some() && !matches!(reading, Some((_, true))) {
                 bad.push(row);
             }
             if reading.is_none() {
-                self.nulls.0.push(first + number);
+                self.nulls.0.push(first + row);
             }
             reading.map(|(value, _)| value).unwrap_or_default()
         }));
@@ -197,32 +235,27 @@ impl Strings {
 }
 
 impl Builder for Strings {
-    fn append(&mut self, cells: &Cells, bad: &mut Vec<Row>) {
+    fn append(&mut self, cells: &Cells, bad: &mut Vec<usize>) {
         let first = self.offsets.len() - 1;
-        self.offsets.extend(cells.index.rows.iter().enumerate().map(|(number, &row)| {
-            let cell = cells.get(row);
-            if cell.is_none() {
-                bad.push(row);
+        self.offsets.extend((0..cells.len()).map(|row| {
+            match cells.take(row, bad) {
+                Some(cell) => self.bytes.extend_from_slice(&cells.text[cell]),
+                None => self.nulls.0.push(first + row),
             }
-            let value = cell.filter(|cell| !cells.is_null(cell));
-            if value.is_none() {
-                self.nulls.0.push(first + number);
-            }
-            self.bytes.extend_from_slice(value.unwrap_or_default());
             self.bytes.len() as i32
         }));
         if !self.is_text || self.are_utf8(first) {
             return;
         }
         self.bytes.truncate(self.offsets[first] as usize);
-        for (&row, end) in cells.index.rows.iter().zip(&mut self.offsets[first + 1..]) {
-            let text = String::from_utf8_lossy(
-                cells.get(row).filter(|cell| !cells.is_null(cell)).unwrap_or_default(),
-            );
-            if matches!(text, std::borrow::Cow::Owned(_)) {
-                bad.push(row);
+        for (row, end) in self.offsets[first + 1..].iter_mut().enumerate() {
+            if let Span::At(cell) = cells.span(row) {
+                let text = String::from_utf8_lossy(&cells.text[cell]);
+                if matches!(text, std::borrow::Cow::Owned(_)) {
+                    bad.push(row);
+                }
+                self.bytes.extend_from_slice(text.as_bytes());
             }
-            self.bytes.extend_from_slice(text.as_bytes());
             *end = self.bytes.len() as i32;
         }
     }
@@ -238,6 +271,42 @@ impl Builder for Strings {
         } else {
             Arc::new(BinaryArray::new(offsets, bytes, nulls))
         }
+    }
+}
+
+struct Rewritten<R> {
+    inner: Box<dyn Builder>,
+    rewrite: R,
+    text: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+/// Passes each cell through `rewrite`, which says whether it kept all of the value.
+fn rewritten(
+    inner: Box<dyn Builder>,
+    rewrite: impl Fn(&[u8], &mut Vec<u8>) -> bool + Send + 'static,
+) -> Box<dyn Builder> {
+    Box::new(Rewritten { inner, rewrite, text: Vec::new(), spans: Vec::new() })
+}
+
+impl<R: Fn(&[u8], &mut Vec<u8>) -> bool + Send> Builder for Rewritten<R> {
+    fn append(&mut self, cells: &Cells, bad: &mut Vec<usize>) {
+        self.text.clear();
+        self.spans.clear();
+        self.spans.extend((0..cells.len()).map(|row| {
+            let Some(cell) = cells.take(row, bad) else { return Span::Null };
+            let start = self.text.len();
+            if !(self.rewrite)(&cells.text[cell], &mut self.text) {
+                bad.push(row);
+            }
+            Span::At(start..self.text.len())
+        }));
+        let spans = Spans::Listed(&self.spans);
+        self.inner.append(&Cells { text: &self.text, spans, null_marker: None }, bad);
+    }
+
+    fn finish(&mut self) -> ArrayRef {
+        self.inner.finish()
     }
 }
 

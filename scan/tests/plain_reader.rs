@@ -7,7 +7,8 @@ use arrow::datatypes::Int32Type;
 use kerf_protocol::Result;
 use kerf_scan::literals::Literals;
 use kerf_scan::{
-    BadCells, Column, ColumnType, LINE_BYTES_MAX, Layout, LineSplitter, Scanner, Source,
+    BadCells, Column, Delimited, LINE_BYTES_MAX, Layout, LineSplitter, Scanner, Source, Syntax,
+    Type,
 };
 use rand::prelude::*;
 
@@ -15,21 +16,17 @@ use rand::prelude::*;
 type Row = (Vec<u8>, Option<i32>, Option<String>);
 
 fn layout(header_lines: u32) -> Layout {
-    Layout {
-        delimiter: b'\t',
-        null_marker: Some("\\N".into()),
-        header_lines,
-        skip_blank_lines: false,
-    }
+    let delimited = Delimited { field: vec![b'\t'], ..Delimited::default() };
+    Layout { header_lines, ..Syntax::Delimited(delimited).into() }
 }
 
 fn rows_of(batch: &RecordBatch) -> Vec<Row> {
-    let lines = batch.column(0).as_binary::<i32>().iter();
+    let lines = batch.column(0).as_string::<i32>().iter();
     let numbers = batch.column(1).as_primitive::<Int32Type>().iter();
     let texts = batch.column(2).as_string::<i32>();
     arrow::array::Array::to_data(texts).validate_full().unwrap();
-    let row = |((line, number), text): ((Option<&[u8]>, _), Option<&str>)| {
-        (line.unwrap_or(b"\\N").to_vec(), number, text.map(str::to_owned))
+    let row = |((line, number), text): ((Option<&str>, _), Option<&str>)| {
+        (line.unwrap_or("\\N").into(), number, text.map(str::to_owned))
     };
     lines.zip(numbers).zip(texts).map(row).collect()
 }
@@ -43,23 +40,20 @@ fn scan(
 ) -> Result<(Vec<Row>, BadCells)> {
     let column = |name: &str, source, kind| Column { name: name.into(), source, kind };
     let columns = [
-        column("line", Source::Line, ColumnType::Bytes),
-        column("number", Source::Field(0), ColumnType::Int),
-        column("text", Source::Field(2), ColumnType::String),
+        column("line", Source::Line, Type::String),
+        column("number", Source::Field(0), Type::Int),
+        column("text", Source::Field(2), Type::String),
     ];
-    let mut scanner = Scanner::new("f", range.start == 0, layout, &columns, literals);
+    let mut scanner = Scanner::new("f", range.start == 0, &layout, &columns, literals)?;
     let mut splitter = LineSplitter::new(range.start as u64..range.end as u64);
-    let mut take = |lines: &[u8], offset| {
-        scanner.take(lines, offset);
-        Ok(())
-    };
+    let mut take = |lines: &[u8], offset| scanner.take(lines, offset);
     let mut rest = &file[range.start..];
     while !splitter.is_done() && !rest.is_empty() {
         splitter.feed(rest.split_off(..frame_bytes().min(rest.len())).unwrap(), &mut take)?;
     }
     splitter.finish(take)?;
     let (batch, bad) = scanner.flush();
-    Ok((rows_of(&batch), bad))
+    Ok((rows_of(&batch), bad.cells))
 }
 
 /// Each row with its offset and its number of bad cells.
@@ -77,9 +71,9 @@ fn read_plainly(file: &[u8]) -> Vec<(Row, u64, u64)> {
         let bad_number = number.is_none() && !matches!(cells[0], b"" | b"\\N");
         let bad_text = cells.get(2).is_none_or(|cell| str::from_utf8(cell).is_err());
         rows.push((
-            (line.to_vec(), number, text),
+            (String::from_utf8_lossy(line).as_bytes().to_vec(), number, text),
             at as u64,
-            u64::from(bad_number) + u64::from(bad_text),
+            u64::from(bad_number) + u64::from(bad_text) + u64::from(str::from_utf8(line).is_err()),
         ));
         at += line.len();
         at += if file[at..].starts_with(b"\r\n") { 2 } else { 1 };

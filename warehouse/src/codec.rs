@@ -1,9 +1,10 @@
-//! Sends our scan and our writer to the executors, inside DataFusion's encoding of a plan.
+//! Sends our own nodes and functions to the executors, inside DataFusion's encoding of a plan.
 
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use kerf_protocol::wire;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::failure::carry;
+use crate::functions::Bound;
+use crate::program::{ProgramExec, Stage};
 use crate::read::{Scan, Split};
 use crate::write::{FileShape, WriteExec};
 
@@ -18,6 +21,7 @@ use crate::write::{FileShape, WriteExec};
 enum Node {
     Scan(Arc<Scan>, Vec<Vec<Split>>),
     Write(Arc<FileShape>),
+    Program(Arc<Stage>),
     Other(Vec<u8>),
 }
 
@@ -36,6 +40,8 @@ impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
             Node::Scan(scan, partitions)
         } else if let Some(writer) = plan.downcast_ref::<WriteExec>() {
             Node::Write(writer.shape.clone())
+        } else if let Some(program) = plan.downcast_ref::<ProgramExec>() {
+            Node::Program(program.stage.clone())
         } else {
             let mut bytes = Vec::new();
             self.0.try_encode(plan, &mut bytes, converter)?;
@@ -57,7 +63,17 @@ impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
                 Ok(scan.plan(partitions, Environment::of(context.session_config())?))
             }
             Node::Write(shape) => Ok(Arc::new(WriteExec::new(inputs[0].clone(), shape))),
+            Node::Program(stage) => Ok(Arc::new(ProgramExec::new(inputs[0].clone(), stage))),
             Node::Other(bytes) => self.0.try_decode(&bytes, inputs, context, converter),
         }
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
+        out.extend(function.inner().downcast_ref::<Bound>().map(wire::encode).unwrap_or_default());
+        Ok(())
+    }
+
+    fn try_decode_udf(&self, _: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        Ok(Arc::new(wire::decode::<Bound>(bytes).map_err(carry)?.into()))
     }
 }

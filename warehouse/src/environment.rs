@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
+use chrono_tz::Tz;
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::prelude::SessionConfig;
 use kerf_client::Client;
 use kerf_protocol::LeaseId;
-use kerf_scan::{BadCell, BadCells};
+use kerf_scan::{BadCell, Faults, Type};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use crate::catalog::TableColumn;
+use crate::functions::convert;
+use crate::text::{Notation, speller};
 
 /// Reaches scans and writers as an extension of the session's configuration.
 pub struct Environment {
@@ -31,6 +38,52 @@ impl Environment {
             .get_extension()
             .ok_or_else(|| internal_datafusion_err!("the plan has no environment"))
     }
+
+    /// Converts values to their column's type as Hive does, and counts those that lose by it.
+    pub(crate) fn fit(
+        &self,
+        values: &ArrayRef,
+        from: &Type,
+        column: &TableColumn,
+        zone: Tz,
+    ) -> kerf_protocol::Result<ArrayRef> {
+        let (to, about) = (&column.kind, |error: kerf_protocol::Error| {
+            error.about(format!("column {}", column.name))
+        });
+        let fitted = convert(values, from, to, zone).map_err(about)?;
+        if from == to || *from == Type::Void || *to == Type::String || to.is_nested() {
+            return Ok(fitted);
+        }
+        let yardstick = match to {
+            _ if to.is_integer() && from.is_integer() => Some(Type::BigInt),
+            _ if to.is_integer() => Some(Type::Double),
+            Type::Varchar(_) => Some(Type::String),
+            _ => None,
+        };
+        let changed = yardstick.map(|kind| {
+            distinct(&convert(values, from, &kind, zone)?, &convert(&fitted, to, &kind, zone)?)
+                .map_err(kerf_protocol::Error::invalid)
+        });
+        let changed = changed.transpose()?;
+        let mut misfits = (0..values.len()).filter(|&row| {
+            values.is_valid(row)
+                && (fitted.is_null(row)
+                    || changed.as_ref().is_some_and(|changed| changed.value(row)))
+        });
+        if let Some(row) = misfits.next() {
+            let mut value = Vec::new();
+            speller(values, from, Notation::Cast)(row, &mut value)?;
+            value.truncate(60);
+            let mut tally = self.tally.lock();
+            tally.misfits += 1 + misfits.count() as u64;
+            tally.misfit_example.get_or_insert(format!(
+                "{:?} for {}",
+                String::from_utf8_lossy(&value),
+                column.name
+            ));
+        }
+        Ok(fitted)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,7 +91,7 @@ pub struct Tally {
     pub scanned_bytes: u64,
     /// The part of `scanned_bytes` that came from another node.
     pub remote_bytes: u64,
-    pub(crate) bad_cells: BadCells,
+    pub(crate) faults: Faults,
     /// Values that changed on their way into a column of another type.
     pub(crate) misfits: u64,
     pub(crate) misfit_example: Option<String>,
@@ -48,13 +101,13 @@ impl Tally {
     pub fn add(&mut self, other: Self) {
         self.scanned_bytes += other.scanned_bytes;
         self.remote_bytes += other.remote_bytes;
-        self.bad_cells.add(other.bad_cells);
+        self.faults.add(other.faults);
         self.misfits += other.misfits;
         self.misfit_example = self.misfit_example.take().or(other.misfit_example);
     }
 
     pub fn notices(&self) -> Vec<String> {
-        let unread = self.bad_cells.first.as_ref().map(|BadCell { file, offset, column, text }| {
+        let unread = self.faults.cells.first.as_deref().map(|BadCell { file, offset, column, text }| {
             let fault = match text {
                 Some(text) => format!("has {text:?} for {column}"),
                 None => format!("ends before {column}"),
@@ -62,7 +115,15 @@ impl Tally {
             format!(
                 "{} cell(s) were missing or did not fit their type, and were read as NULL or in part; \
                  the first: the line at byte {offset} of {file} {fault}",
-                self.bad_cells.count
+                self.faults.cells.count
+            )
+        });
+        let unmatched = self.faults.lines.first.as_deref().map(|BadCell { file, offset, text, .. }| {
+            format!(
+                "{} line(s) missed the table's regex or were no JSON object, and were read as NULLs; \
+                 the first: the line at byte {offset} of {file} starts {:?}",
+                self.faults.lines.count,
+                text.as_deref().unwrap_or_default()
             )
         });
         let unwritten = self.misfit_example.as_ref().map(|example| {
@@ -71,6 +132,6 @@ impl Tally {
                 self.misfits
             )
         });
-        unread.into_iter().chain(unwritten).collect()
+        unmatched.into_iter().chain(unread).chain(unwritten).collect()
     }
 }

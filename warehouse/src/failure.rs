@@ -16,11 +16,26 @@ pub fn explain(error: &DataFusionError) -> Error {
     }
     let message = root.message().split_whitespace().collect::<Vec<_>>().join(" ");
     match root {
-        DataFusionError::ResourcesExhausted(_) => Error::invalid(
-            "the job needs more memory than a datanode gives to jobs; raise `job_memory` in its configuration",
-        ),
+        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
         DataFusionError::NotImplemented(_) => Error::invalid(format!("not supported: {message}")),
         DataFusionError::IoError(_) => Error::new(ErrorKind::Io, message),
         _ => Error::invalid(message),
     }
+}
+
+pub trait Explained<T> {
+    fn explained(self) -> Result<T, Error>;
+}
+
+impl<T> Explained<T> for Result<T, DataFusionError> {
+    fn explained(self) -> Result<T, Error> {
+        self.map_err(|error| explain(&error))
+    }
+}
+
+/// What a job fails with when it cannot spill enough.
+pub fn out_of_memory() -> Error {
+    Error::invalid(
+        "the job needs more memory than a datanode gives to jobs; raise `job_memory` in its configuration, or for a join SET hive.auto.convert.join=false",
+    )
 }

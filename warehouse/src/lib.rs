@@ -1,21 +1,30 @@
 //! The warehouse: what a job means. It turns HiveQL and the built-in jobs into DataFusion plans
-//! over text files, and into the operations that commit them. It runs and commits nothing itself.
+//! over files, and into the operations that commit them. It runs and commits nothing itself.
 
+mod bind;
 mod catalog;
 mod codec;
+mod compression;
 mod environment;
 mod failure;
 mod functions;
 mod hiveql;
 mod plan;
+mod program;
 mod read;
-pub mod text;
+mod session;
+pub mod settings;
+mod storage;
+mod text;
 mod write;
 
+pub use bind::function_names;
+pub use catalog::names_in;
 pub use codec::Codec;
+pub use compression::Compression;
 pub use environment::{Environment, Tally};
-pub use failure::explain;
-pub use functions::session;
-pub use plan::{Job, Plan};
+pub use failure::{explain, out_of_memory};
+pub use plan::{Commit, Inputs, Plan, local_source};
 pub use read::{Parallelism, holders};
+pub use session::session;
 pub use write::Written;

@@ -33,7 +33,7 @@ pub const USAGES: [&str; 35] = [
     "setrep [-R] [-w] N PATH...",
     "stat [FORMAT] PATH...",
     "tail [-f] [-s MS] PATH",
-    "test [-d] [-e] [-f] [-s] [-z] PATH",
+    "test [-d] [-e] [-f] [-r] [-s] [-w] [-z] PATH",
     "text PATH...",
     "touch [-m] [-c] [-t TIME] PATH...",
     "touchz PATH...",

@@ -102,14 +102,14 @@ impl Shell {
 }
 
 /// A local file that has another name until it is whole.
-struct Draft {
+pub struct Draft {
     file: NamedTempFile,
     to: PathBuf,
     overwrite: bool,
 }
 
 impl Draft {
-    fn new(to: PathBuf, overwrite: bool) -> Result<Self> {
+    pub fn new(to: PathBuf, overwrite: bool) -> Result<Self> {
         match to.metadata() {
             Ok(_) if !overwrite => return Err(Error::path_exists(to.display())),
             Ok(found) if !found.is_file() => {
@@ -125,12 +125,12 @@ impl Draft {
         Ok(Self { file: file.map_err(|error| local_error(&to, error))?, to, overwrite })
     }
 
-    fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()> {
+    pub fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()> {
         progress.advance(bytes.len() as u64);
         self.file.write_all(bytes).map_err(|error| local_error(&self.to, error))
     }
 
-    fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let named = if self.overwrite {
             self.file.persist(&self.to)
         } else {

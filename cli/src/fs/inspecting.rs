@@ -32,19 +32,29 @@ impl Shell {
     }
 
     pub(super) async fn test(&self) -> Result<()> {
+        self.test_on(self.glob(&self.call.operands[0]).await)
+    }
+
+    pub(super) fn test_on(&self, matches: Result<Vec<Status>>) -> Result<()> {
         let [flag] = Vec::from_iter(self.call.flags.keys())[..] else {
-            return Err(self.misuse("give one of -d, -e, -f, -s and -z"));
+            return Err(self.misuse("give one of -d, -e, -f, -r, -s, -w and -z"));
         };
-        let matches = match self.glob(&self.call.operands[0]).await {
+        let matches = match matches {
             Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
             // Scripts read 1 as "no", which must not stand for "cannot tell".
             matches => matches.map_err(|error| self.misuse(error))?,
         };
+        let user = self.client.user();
         let holds = |found: &Status| match flag.as_str() {
             "d" => found.is_directory,
             "f" => !found.is_directory,
             "s" => found.bytes > 0,
             "z" => found.bytes == 0,
+            "r" | "w" if !user.administers() => {
+                found.mode >> if found.owner == user.name { 6 } else { 0 }
+                    & if flag == "r" { 4 } else { 2 }
+                    != 0
+            }
             _ => true,
         };
         self.exit.set(u8::from(matches.is_empty() || !matches.iter().all(holds)));

@@ -52,7 +52,7 @@ impl Shell {
         Ok(())
     }
 
-    fn describe(&self, operand: &str, status: &Status, out: &mut String) {
+    pub(super) fn describe(&self, operand: &str, status: &Status, out: &mut String) {
         if !self.has("C") {
             let (kind, replication) = if status.is_directory {
                 ('d', "-".to_owned())

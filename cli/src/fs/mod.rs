@@ -7,6 +7,7 @@ mod download;
 mod inspecting;
 mod listing;
 mod names;
+mod objects;
 mod reading;
 mod space;
 mod upload;
@@ -14,11 +15,13 @@ mod upload;
 use std::cell::Cell;
 use std::process::ExitCode;
 
-use kerf_client::Client;
+use kerf_client::{Client, Uri};
 use kerf_protocol::namenode::Status;
 use kerf_protocol::{Error, ErrorKind, Path, Result};
 
 use self::call::{Call, USAGES};
+pub use self::download::Draft;
+pub use self::upload::{local_error, local_path, read_local};
 use crate::terminal::{emit_line, interruptible, tell};
 
 /// What `hdfs dfs` exits with when its arguments make no sense.
@@ -62,6 +65,9 @@ pub async fn run(arguments: Vec<String>) -> Result<ExitCode> {
 impl Shell {
     async fn perform(&self) -> Result<()> {
         match self.call.command {
+            _ if self.call.operands.iter().any(|operand| Uri::names_object(operand)) => {
+                interruptible(self.on_objects()).await
+            }
             "put" | "moveFromLocal" => self.put().await,
             "cp" => self.cp().await,
             "get" => interruptible(self.get()).await,
@@ -143,8 +149,10 @@ impl Shell {
 
     /// A path in the manner of the operand that led to it: relative, absolute, or as a URL.
     fn shown(&self, operand: &str, path: &Path) -> String {
-        if let Some(rest) = operand.strip_prefix("hdfs://") {
-            return format!("hdfs://{}{path}", rest.split('/').next().unwrap_or_default());
+        if let Some((scheme, rest)) =
+            operand.split_once("://").filter(|(scheme, _)| !scheme.contains('/'))
+        {
+            return format!("{scheme}://{}{path}", rest.split('/').next().unwrap_or_default());
         }
         match self.client.resolve(".") {
             Ok(home) if !operand.starts_with('/') && *path == home => ".".to_owned(),

@@ -1,14 +1,12 @@
 //! cat, text, head, tail and checksum.
 
-use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use async_compression::tokio::bufread::{BzDecoder, GzipDecoder, XzDecoder, ZstdDecoder};
 use futures::TryStreamExt;
+use kerf_client::DataFile;
 use kerf_protocol::namenode::File;
 use kerf_protocol::{Error, Result};
-use tokio::io::{AsyncBufReadExt, AsyncRead};
-use tokio_util::io::{ReaderStream, StreamReader};
+use kerf_warehouse::Compression;
 
 use super::{Match, Shell};
 use crate::terminal::{emit, emit_line};
@@ -30,7 +28,7 @@ impl Shell {
                             .await
                     }
                     "tail" => self.tail(file).await,
-                    "text" => self.text(file).await,
+                    "text" => self.text(&file.into()).await,
                     _ => {
                         let mut sum = crc32fast::Hasher::new();
                         self.copy(file, 0, |bytes| {
@@ -85,47 +83,25 @@ impl Shell {
     }
 
     /// As Hadoop does, it knows gzip by its first bytes and the others by their names.
-    async fn text(&self, file: File) -> Result<()> {
-        macro_rules! all_members {
-            ($decoder:ident, $source:expr) => {{
-                let mut decoder = $decoder::new($source);
-                decoder.multiple_members(true);
-                Box::pin(decoder)
-            }};
-        }
-        let path = file.path.clone();
-        let failure = |error: std::io::Error| {
-            error.downcast().unwrap_or_else(|error| {
-                Error::corrupt(format!("`{path}' does not unpack: {error}"))
-            })
-        };
-        let mut source = StreamReader::new(Box::pin(
-            self.client.read_range(file, 0..u64::MAX).map_err(std::io::Error::other),
-        ));
-        let start = source.fill_buf().await.map_err(failure)?;
-        let (is_gzip, is_sequence_file) =
-            (start.starts_with(b"\x1f\x8b"), start.starts_with(b"SEQ\x06"));
-        let text: Pin<Box<dyn AsyncRead>> = match path
-            .name()
-            .rsplit_once('.')
-            .map(|(_, extension)| extension)
-        {
-            _ if is_gzip => all_members!(GzipDecoder, source),
-            Some("bz2") => all_members!(BzDecoder, source),
-            Some("xz") => all_members!(XzDecoder, source),
-            Some("zst") => all_members!(ZstdDecoder, source),
-            extension
-                if is_sequence_file
-                    || matches!(extension, Some("snappy" | "lz4" | "lzo" | "deflate" | "avro")) =>
+    pub(super) async fn text(&self, file: &DataFile) -> Result<()> {
+        let unpack = async {
+            let compression = match &self.client.read_exactly(file, 0..file.bytes.min(4)).await?[..]
             {
-                return Err(Error::invalid(format!(
-                    "`{path}': -text unpacks gzip, bzip2, xz and zstd; -cat gives the bytes of this"
-                )));
-            }
-            _ => Box::pin(source),
+                [0x1f, 0x8b, ..] => Some(Compression::Gzip),
+                b"SEQ\x06" => {
+                    return Err(Error::invalid(
+                        "kerf does not read SequenceFiles; -cat gives the bytes",
+                    ));
+                }
+                _ => Compression::of_file(file.uri.path.name())?,
+            };
+            let pieces = compression
+                .into_iter()
+                .fold(self.client.read_data(file, 0..u64::MAX), |packed, codec| {
+                    codec.unpack(packed)
+                });
+            pieces.try_for_each(async |piece| emit(&piece)).await
         };
-        pin!(ReaderStream::with_capacity(text, 256 << 10).map_err(failure))
-            .try_for_each(async |piece| emit(&piece))
-            .await
+        unpack.await.map_err(|error| error.about(format!("`{}'", file.uri)))
     }
 }

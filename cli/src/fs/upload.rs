@@ -7,8 +7,8 @@ use std::path::{Path as LocalPath, PathBuf};
 use bytes::Bytes;
 use futures::stream::LocalBoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use kerf_client::Client;
-use kerf_protocol::namenode::{Attribute, Content, Operation};
+use kerf_client::{Client, DataFile};
+use kerf_protocol::namenode::{Attribute, Content, Operation, Status};
 use kerf_protocol::{Error, LeaseId, Path, Result};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -26,7 +26,8 @@ const SMALL_WRITES_AT_ONCE: usize = 2;
 
 enum Source {
     Local(PathBuf),
-    Cluster(Path),
+    Cluster(Status),
+    Object(DataFile),
 }
 
 #[derive(PartialEq)]
@@ -37,12 +38,43 @@ enum Kind {
     Pipe,
 }
 
-struct Item {
+pub(super) struct Item {
     from: Source,
-    to: Path,
+    pub to: Path,
     kind: Kind,
     mode: u16,
     modified_ms: u64,
+}
+
+impl Item {
+    pub fn is_directory(&self) -> bool {
+        self.kind == Kind::Directory
+    }
+
+    /// The objects at or below `top`, with the directories above them.
+    pub fn of_objects(objects: &[DataFile], top: &Path, to: &Path) -> Result<Vec<Self>> {
+        let mut items = std::collections::BTreeMap::new();
+        for object in objects {
+            for path in std::iter::successors(Some(object.uri.path.clone()), Path::parent)
+                .take_while(|path| path.is_within(top))
+            {
+                let (kind, mode) = if path == object.uri.path {
+                    (Kind::File(object.bytes), 0o644)
+                } else {
+                    (Kind::Directory, 0o755)
+                };
+                let item = Self {
+                    from: Source::Object(object.clone()),
+                    to: path.moved(top, to)?,
+                    kind,
+                    mode,
+                    modified_ms: object.modified_ms,
+                };
+                items.insert(path, item);
+            }
+        }
+        Ok(items.into_values().collect())
+    }
 }
 
 impl Shell {
@@ -67,39 +99,36 @@ impl Shell {
     pub(super) async fn cp(&self) -> Result<()> {
         for (status, top) in self.placed_sources().await? {
             let copy = async {
-                let (top, depth) = (top?, status.path.depth());
+                let top = top?;
                 if top.is_within(&status.path) {
                     return Err(Error::invalid(format!(
                         "`{}' cannot be copied onto or into itself",
                         status.path
                     )));
                 }
-                let mut items = Vec::new();
-                for found in self.tree(status).await? {
-                    let to = found
-                        .path
-                        .names()
-                        .skip(depth)
-                        .try_fold(top.clone(), |path, name| path.child(name))?;
-                    let kind =
-                        if found.is_directory { Kind::Directory } else { Kind::File(found.bytes) };
-                    items.push(Item {
-                        from: Source::Cluster(found.path),
-                        to,
-                        kind,
-                        mode: found.mode,
-                        modified_ms: found.modified_ms,
-                    });
-                }
-                self.commit(&items).await
+                self.commit(&self.cluster_items(status, &top).await?).await
             };
             self.tolerate(copy.await)?;
         }
         Ok(())
     }
 
+    pub(super) async fn cluster_items(&self, top: Status, to: &Path) -> Result<Vec<Item>> {
+        let item = |found: Status| {
+            let kind = if found.is_directory { Kind::Directory } else { Kind::File(found.bytes) };
+            Ok(Item {
+                to: found.path.moved(&top.path, to)?,
+                kind,
+                mode: found.mode,
+                modified_ms: found.modified_ms,
+                from: Source::Cluster(found),
+            })
+        };
+        self.tree(top.clone()).await?.into_iter().map(item).collect()
+    }
+
     /// Parents come before their children.
-    async fn commit(&self, items: &[Item]) -> Result<()> {
+    pub(super) async fn commit(&self, items: &[Item]) -> Result<()> {
         self.refuse_clashes(items).await?;
         let lease = self.client.open_lease().await?;
         let committing = async {
@@ -116,9 +145,20 @@ impl Shell {
                 });
             }
             for item in items.iter().rev().filter(|item| self.has("p") && item.kind != Kind::Pipe) {
-                let kept = [Attribute::ModifiedMs(item.modified_ms), Attribute::Mode(item.mode)];
-                operations
-                    .extend(kept.map(|attribute| Operation::Change(item.to.clone(), attribute)));
+                let mut kept =
+                    vec![Attribute::ModifiedMs(item.modified_ms), Attribute::Mode(item.mode)];
+                // Only an administrator gives files away.
+                if let Source::Cluster(source) = &item.from
+                    && self.client.user().administers()
+                {
+                    kept.extend([
+                        Attribute::Group(source.group.clone()),
+                        Attribute::Owner(source.owner.clone()),
+                    ]);
+                }
+                operations.extend(
+                    kept.into_iter().map(|attribute| Operation::Change(item.to.clone(), attribute)),
+                );
             }
             operations.push(Operation::ReleaseLease(lease.id()));
             self.client.transact(operations).await
@@ -204,17 +244,22 @@ impl Shell {
         small.chain(stream::iter(large).map(store_large).buffered(FILES_AT_ONCE)).try_concat().await
     }
 
-    async fn open<'a>(&self, item: &'a Item) -> Result<LocalBoxStream<'a, Result<Bytes>>> {
+    pub(super) async fn open<'a>(
+        &self,
+        item: &'a Item,
+    ) -> Result<LocalBoxStream<'a, Result<Bytes>>> {
         Ok(match &item.from {
             Source::Local(path) => read_local(path)?.boxed_local(),
-            Source::Cluster(path) => {
-                self.client.read_range(self.client.open(path).await?, 0..u64::MAX).boxed_local()
-            }
+            Source::Object(object) => self.client.read_data(object, 0..u64::MAX),
+            Source::Cluster(found) => self
+                .client
+                .read_range(self.client.open(&found.path).await?, 0..u64::MAX)
+                .boxed_local(),
         })
     }
 }
 
-fn local_items(source: &str, target: &Path, inside: bool) -> Result<Vec<Item>> {
+pub(super) fn local_items(source: &str, target: &Path, inside: bool) -> Result<Vec<Item>> {
     if source == STANDARD_INPUT {
         let to =
             Some(target.clone()).filter(|_| !inside).ok_or_else(|| Error::is_directory(target))?;
@@ -265,7 +310,7 @@ fn walk(from: &LocalPath, to: Path, items: &mut Vec<Item>) -> Result<()> {
 }
 
 /// Only what was uploaded, and is still as it was. Of a link, only the link.
-fn remove_sources(items: &[Item]) -> Result<()> {
+pub(super) fn remove_sources(items: &[Item]) -> Result<()> {
     let local = || {
         items.iter().filter_map(|item| {
             if let Source::Local(path) = &item.from {
@@ -303,11 +348,11 @@ fn child(directory: &Path, local: &LocalPath) -> Result<Path> {
     })?)
 }
 
-pub(super) fn local_path(text: &str) -> &LocalPath {
+pub fn local_path(text: &str) -> &LocalPath {
     LocalPath::new(text.strip_prefix("file://").unwrap_or(text))
 }
 
-pub(super) fn read_local(path: &LocalPath) -> Result<impl Stream<Item = Result<Bytes>>> {
+pub fn read_local(path: &LocalPath) -> Result<impl Stream<Item = Result<Bytes>>> {
     let (source, expected): (Box<dyn Read + Send>, _) = match path == LocalPath::new(STANDARD_INPUT)
     {
         true => (Box::new(std::io::stdin()), READ_BYTES),
@@ -329,7 +374,7 @@ pub(super) fn read_local(path: &LocalPath) -> Result<impl Stream<Item = Result<B
     }))
 }
 
-pub(super) fn local_error(path: &LocalPath, error: std::io::Error) -> Error {
+pub fn local_error(path: &LocalPath, error: std::io::Error) -> Error {
     match error.kind() {
         std::io::ErrorKind::NotFound => Error::no_such_path(path.display()),
         std::io::ErrorKind::AlreadyExists => Error::path_exists(path.display()),

@@ -14,6 +14,8 @@ const TABLE_ROWS_MAX: usize = 5000;
 pub enum Style {
     Bare,
     BareWithHeader,
+    CsvWithHeader,
+    /// Of escaped rows.
     Table,
 }
 
@@ -75,16 +77,22 @@ impl JobListener for Printer {
     fn rows(&mut self, text: &[u8]) -> Result<()> {
         self.progress.clear();
         if self.style != Style::Table {
-            if let Some(columns) =
-                self.columns.take().filter(|_| self.style == Style::BareWithHeader)
-            {
-                emit_line(columns.join("\t"))?;
+            match (self.columns.take(), self.style) {
+                (Some(columns), Style::BareWithHeader) => emit_line(columns.join("\t"))?,
+                (Some(columns), Style::CsvWithHeader) => {
+                    csv::Writer::from_writer(std::io::stdout())
+                        .write_record(columns)
+                        .map_err(std::io::Error::from)?
+                }
+                _ => {}
             }
             return emit(text);
         }
-        let width = self.columns.as_ref().map_or(1, Vec::len);
+        let shown = |cell: &str| {
+            if cell == r"\N" { "NULL".to_owned() } else { printable(&cell.replace(r"\\", r"\")) }
+        };
         for line in String::from_utf8_lossy(text).split_terminator('\n') {
-            self.table_rows.push(line.splitn(width, '\t').map(printable).collect());
+            self.table_rows.push(line.split('\t').map(shown).collect());
             if self.table_rows.len() == TABLE_ROWS_MAX {
                 self.draw_table()?;
             }

@@ -2,6 +2,7 @@
 
 mod follow;
 mod reports;
+mod streaming;
 
 use clap::{ArgGroup, Args, Subcommand};
 use kerf_client::Client;
@@ -9,6 +10,7 @@ use kerf_protocol::job::{Field, JobId, Key, Pattern, State, Work};
 use kerf_protocol::{Error, Path, Result};
 
 pub use self::follow::{Style, follow};
+pub use self::streaming::ship;
 use crate::sqoop::delimiter;
 use crate::terminal::tell;
 
@@ -41,6 +43,12 @@ pub enum Command {
         /// Write the counts to this new directory instead
         #[arg(long)]
         output: Option<String>,
+    },
+    /// Run your own mapper and reducer, with the flags of Hadoop Streaming
+    #[command(disable_help_flag = true)]
+    Stream {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
     },
     /// List jobs, oldest first
     List {
@@ -75,38 +83,41 @@ impl Lines {
     fn field(&self) -> Option<Field> {
         self.field.map(|number| Field { number, delimiter: self.delimiter })
     }
+}
 
-    async fn inputs(&self, client: &Client) -> Result<Vec<Path>> {
-        let mut paths = Vec::new();
-        for pattern in &self.input {
-            let pattern = client.resolve(pattern)?;
-            let is_data = |path: &Path| *path == pattern || !path.name().starts_with(['.', '_']);
-            paths.extend(
-                client.glob(&pattern).await?.into_iter().map(|found| found.path).filter(is_data),
-            );
-        }
-        // A file that two inputs name is read once.
-        paths.sort_by(|one, other| one.names().cmp(other.names()));
-        paths.dedup_by(|later, earlier| later.is_within(earlier));
-        Ok(paths)
+async fn inputs<'a>(client: &Client, patterns: impl Iterator<Item = &'a str>) -> Result<Vec<Path>> {
+    let mut paths = Vec::new();
+    for pattern in patterns {
+        let pattern = client.resolve(pattern)?;
+        let is_data = |path: &Path| *path == pattern || !path.name().starts_with(['.', '_']);
+        paths.extend(
+            client.glob(&pattern).await?.into_iter().map(|found| found.path).filter(is_data),
+        );
     }
+    // A file that two inputs name is read once.
+    paths.sort_by(|one, other| one.names().cmp(other.names()));
+    paths.dedup_by(|later, earlier| later.is_within(earlier));
+    Ok(paths)
 }
 
 pub async fn run(command: Command) -> Result<()> {
     let client = crate::cluster::connect().await?;
     let work = match command {
         Command::Clean { lines, output, contains, regex } => Work::Clean {
-            inputs: lines.inputs(&client).await?,
+            inputs: inputs(&client, lines.input.iter().map(String::as_str)).await?,
             output: client.resolve(&output)?,
             pattern: regex.map_or(Pattern::Contains(contains.unwrap_or_default()), Pattern::Regex),
             field: lines.field(),
         },
         Command::Count { lines, key_regex, top, output } => Work::Count {
-            inputs: lines.inputs(&client).await?,
+            inputs: inputs(&client, lines.input.iter().map(String::as_str)).await?,
             output: output.map(|output| client.resolve(&output)).transpose()?,
             key: lines.field().map_or(Key::Regex(key_regex.unwrap_or_default()), Key::Field),
             top,
         },
+        Command::Stream { arguments } => {
+            Work::Stream(streaming::read(&client, arguments).await?.into())
+        }
         Command::List { json } => return reports::list(&client.list_jobs().await?, json),
         Command::Show { id, json } => {
             let id = match id {
@@ -132,7 +143,7 @@ pub async fn run(command: Command) -> Result<()> {
         }
     };
     let summary = follow(&client, &work, Style::Bare).await?;
-    if let Work::Clean { output, .. } | Work::Count { output: Some(output), .. } = &work {
+    if let Some(output) = work.output() {
         tell(format!("wrote {} line(s) to {output}", summary.rows_written));
     }
     Ok(())

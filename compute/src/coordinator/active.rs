@@ -1,6 +1,7 @@
 //! A job while it runs: what clients can see of it, and how they stop it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use kerf_protocol::identity::Identity;
 use kerf_protocol::job::{Event, JobId, Report, Stage, State, Work};
@@ -26,6 +27,8 @@ pub struct Active {
     /// A query is of no use without its client; a job that writes goes on.
     pub client_left: watch::Sender<bool>,
     pub killed: watch::Sender<bool>,
+    /// While it does, the objects that other jobs replace are kept.
+    pub reads_objects: AtomicBool,
     /// Set once the end is committed.
     pub ended: watch::Sender<Option<Report>>,
 }
@@ -66,6 +69,7 @@ impl Active {
             mailbox: mailbox.into(),
             client_left: watch::Sender::new(false),
             killed: watch::Sender::new(false),
+            reads_objects: AtomicBool::new(false),
             ended: watch::Sender::new(None),
         })
     }

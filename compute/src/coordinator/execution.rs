@@ -8,16 +8,16 @@ use datafusion::arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use kerf_client::Client;
 use kerf_protocol::job::{Event, Summary};
-use kerf_protocol::namenode::{File, Input};
-use kerf_protocol::{Error, LeaseId, Result};
-use kerf_warehouse::{Environment, Parallelism, Plan, Tally, Written, explain, text};
+use kerf_protocol::{Error, Result};
+use kerf_warehouse::{
+    Environment, Inputs, Parallelism, Plan, Tally, Written, explain, out_of_memory,
+};
 
 use super::Coordinator;
 use super::active::{Active, Progress};
+use super::history::Running;
 use crate::spread::Ledger;
 
-/// Up to this, tasks on other nodes cost more than they save.
-const SMALL_JOB_BYTES: u64 = 8 << 20;
 const RUNS_MAX: u32 = 4;
 const RERUN_PAUSE: Duration = Duration::from_millis(500);
 
@@ -27,6 +27,8 @@ struct Run {
     coordinator: Arc<Coordinator>,
     job: Arc<Active>,
     plan: Arc<Plan>,
+    inputs: Arc<Inputs>,
+    hash_joins: bool,
     environment: Arc<Environment>,
     delivered: Arc<parking_lot::Mutex<Delivered>>,
 }
@@ -43,42 +45,53 @@ impl Coordinator {
         client: &Client,
         job: &Arc<Active>,
         plan: &Arc<Plan>,
-        lease: LeaseId,
-        mut pinned: Vec<Input>,
+        running: &Running,
+        mut inputs: Arc<Inputs>,
     ) -> Result<(Summary, Vec<Written>)> {
-        let input_bytes =
-            pinned.iter().flat_map(|input| input.files.iter().flatten()).map(File::bytes).sum();
+        let input_bytes = inputs.values().flatten().flatten().map(|file| file.bytes).sum();
         job.report.lock().input_bytes = input_bytes;
-        if let Some(columns) = plan.columns() {
-            job.events.send(Event::Columns(columns)).await.map_err(Error::unavailable)?;
-        }
-        let mut runs = 0;
+        let (mut runs, mut hash_joins) = (0, plan.tries_hash_joins());
         loop {
             runs += 1;
             job.report.lock().runs += 1;
-            let environment = Environment::new(client.clone(), lease, 0);
+            let environment = Environment::new(client.clone(), running.lease, 0);
             let run = Run {
                 coordinator: self.clone(),
                 job: job.clone(),
                 plan: plan.clone(),
+                inputs,
+                hash_joins,
                 environment,
                 delivered: Arc::default(),
             };
             // The last run needs nothing of the other nodes but their blocks.
-            let slots = self.slots_to_spread_over(input_bytes).await?.filter(|_| runs < RUNS_MAX);
+            let slots = if plan.is_worth_spreading(input_bytes) && runs < RUNS_MAX {
+                self.slots_to_spread_over().await?
+            } else {
+                None
+            };
             let outcome = match slots {
-                Some(slots) => self.engine.compute(run.clone().spread(pinned, slots)).await?,
-                None => self.engine.compute(run.clone().in_process(pinned)).await?,
+                Some(slots) => self.engine.compute(run.clone().spread(slots)).await?,
+                None => self.engine.compute(run.clone().in_process()).await?,
             };
             let Delivered { rows, files } = std::mem::take(&mut *run.delivered.lock());
             match outcome {
                 Ok(tally) => {
                     let rows_written = files.iter().map(|file| file.rows).sum();
-                    let notices = [plan.notices.clone(), tally.notices()].concat();
+                    let notices = [plan.summary.notices.clone(), tally.notices()].concat();
                     return Ok((
-                        Summary { rows_returned: rows, rows_written, notices, database: None },
+                        Summary {
+                            rows_returned: rows,
+                            rows_written,
+                            notices,
+                            ..plan.summary.clone()
+                        },
                         files,
                     ));
+                }
+                // Joins that sort are slower, but they spill.
+                Err(error) if error == out_of_memory() && rows == 0 && hash_joins => {
+                    hash_joins = false
                 }
                 Err(error) if error.is_transient() && rows == 0 && runs < RUNS_MAX => {
                     tracing::warn!("running {} again: {error}", job.id());
@@ -91,15 +104,11 @@ impl Coordinator {
                 Err(error) => return Err(error),
             }
             tokio::time::sleep(RERUN_PAUSE).await;
-            // The same blocks, with their holders as they are now.
-            pinned = client.pinned(lease).await?;
+            inputs = running.inputs(client).await?;
         }
     }
 
-    async fn slots_to_spread_over(&self, input_bytes: u64) -> Result<Option<usize>> {
-        if input_bytes <= SMALL_JOB_BYTES {
-            return Ok(None);
-        }
+    async fn slots_to_spread_over(&self) -> Result<Option<usize>> {
         let live = self.engine.client.cluster().await?.live;
         if live.len() <= 1 {
             return Ok(None);
@@ -110,13 +119,20 @@ impl Coordinator {
 }
 
 impl Run {
-    async fn in_process(self, pinned: Vec<Input>) -> Result<Tally> {
+    async fn in_process(self) -> Result<Tally> {
         *self.job.progress.lock() = Progress::InProcess(self.environment.clone());
         let engine = &self.coordinator.engine;
         let mut session = engine.session_in(self.environment.clone());
         let context = session.task_ctx();
-        let plan =
-            self.plan.executable(&mut session, pinned, Parallelism::Threads(engine.slots)).await?;
+        let plan = self
+            .plan
+            .executable(
+                &mut session,
+                self.inputs.clone(),
+                Parallelism::Threads(engine.slots),
+                self.hash_joins,
+            )
+            .await?;
         let mut batches = plan.execute(0, context).map_err(|error| explain(&error))?;
         while let Some(batch) = batches.try_next().await.map_err(|error| explain(&error))? {
             self.deliver(batch).await?;
@@ -124,12 +140,23 @@ impl Run {
         Ok(self.environment.tally.lock().clone())
     }
 
-    async fn spread(self, pinned: Vec<Input>, slots: usize) -> Result<Tally> {
+    async fn spread(self, slots: usize) -> Result<Tally> {
         let ledger = Ledger::new(self.job.user.clone(), self.environment.lease);
         *self.job.progress.lock() = Progress::Spread(ledger.clone());
         let Coordinator { engine, scheduler, .. } = &*self.coordinator;
         let mut session = engine.session_in(self.environment.clone());
-        let plan = self.plan.executable(&mut session, pinned, Parallelism::Slots(slots)).await?;
+        let plan = self
+            .plan
+            .executable(
+                &mut session,
+                self.inputs.clone(),
+                Parallelism::Slots(slots),
+                self.hash_joins,
+            )
+            .await?;
+        if Plan::needs_one_process(&plan) {
+            return self.in_process().await;
+        }
         let (_files, result, tally) = scheduler.run(session, plan, ledger).await?;
         for location in &result {
             let (mut batches, mut rows) = (engine.peers.fetch(location).await?, 0);
@@ -146,10 +173,10 @@ impl Run {
 
     async fn deliver(&self, batch: RecordBatch) -> Result<()> {
         let count = batch.num_rows() as u64;
-        if self.plan.columns().is_none() {
+        if self.plan.writes() {
             self.delivered.lock().files.extend(Written::read(&batch)?);
         } else if count > 0 {
-            let text = text::result_rows(&batch)?.into();
+            let text = self.plan.spell(batch.columns())?.into();
             self.delivered.lock().rows += count;
             self.job.events.send(Event::Rows { text, count }).await.map_err(Error::unavailable)?;
         }

@@ -1,5 +1,6 @@
 //! The records of jobs: a report for each, and for one that runs, all that a rerun needs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kerf_client::Client;
@@ -8,6 +9,7 @@ use kerf_protocol::job::{JobId, REPORT_FORMAT, Report, State, Work};
 use kerf_protocol::namenode::{Operation, Record};
 use kerf_protocol::stored::Format;
 use kerf_protocol::{LeaseId, Result};
+use kerf_warehouse::Inputs;
 use serde::{Deserialize, Serialize};
 
 const RUNNING_PREFIX: &str = "running/";
@@ -24,6 +26,8 @@ pub struct Running {
     pub lease: LeaseId,
     /// The catalog's records, as of the same moment.
     pub catalog: Vec<Record>,
+    /// Its inputs in object stores.
+    pub objects: Inputs,
 }
 
 impl Running {
@@ -38,6 +42,18 @@ impl Running {
             Operation::DeleteRecord(format!("{RUNNING_PREFIX}{}", self.id)),
             Operation::ReleaseLease(self.lease),
         ]
+    }
+
+    /// Always the same blocks, with their holders as they are now.
+    pub async fn inputs(&self, client: &Client) -> Result<Arc<Inputs>> {
+        let pinned = client.pinned(self.lease).await?.into_iter();
+        let in_cluster = pinned.map(|input| {
+            (
+                input.path.into(),
+                input.files.map(|files| files.into_iter().map(Into::into).collect()),
+            )
+        });
+        Ok(Arc::new(in_cluster.chain(self.objects.clone()).collect()))
     }
 
     pub async fn all(client: &Client) -> Result<Vec<Self>> {

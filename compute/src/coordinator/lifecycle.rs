@@ -2,13 +2,14 @@
 //! gives it its effect and records it as ended. Only the work between them can be interrupted.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use kerf_client::Client;
-use kerf_protocol::job::{Report, State, Summary};
+use kerf_client::{Client, DataFile, Uri};
+use kerf_protocol::job::{Event, Report, State, Summary};
 use kerf_protocol::namenode::{Operation, Record};
 use kerf_protocol::{Error, ErrorKind, LeaseId, Result};
-use kerf_warehouse::{Job, Plan};
+use kerf_warehouse::{Commit, Plan, Written};
 
 use super::Coordinator;
 use super::active::{Active, abandoned};
@@ -28,6 +29,7 @@ impl Coordinator {
                 *job.report.lock() =
                     Report { coordinator: node, runs: earlier.runs.max(1), ..earlier };
             }
+            job.reads_objects.store(!running.objects.is_empty(), Relaxed);
             self.active.lock().insert(running.id, job.clone());
             self.launch(job.clone(), Some(running));
             tokio::spawn(async move {
@@ -108,39 +110,39 @@ impl Coordinator {
     ) -> Result<Report> {
         let (mut plan, catalog) =
             self.plan(client, job, running.as_ref().map(|running| running.catalog.clone())).await?;
+        if let Some(headers) = plan.headers.clone() {
+            job.events.send(Event::Columns(headers)).await.map_err(Error::unavailable)?;
+        }
+        let (mut killed, mut client_left) = (job.killed.subscribe(), job.client_left.subscribe());
+        let killed = async { killed.wait_for(|killed| *killed).await.map(drop) };
         if !plan.has_query() {
-            let summary = Summary {
-                notices: plan.notices.clone(),
-                database: plan.database.clone(),
-                ..Summary::default()
-            };
-            return self
-                .commit(
-                    client,
-                    job,
-                    summary,
-                    plan.commit(job.id(), LeaseId::default(), Vec::new())?,
-                )
-                .await;
+            let (listing, mut summary) = (plan.listing()?, plan.summary.clone());
+            summary.rows_returned = listing.as_ref().map_or(0, |(_, count)| *count);
+            let report = self.commit(client, job, &plan, summary, None, Vec::new()).await?;
+            if let Some((text, count)) = listing.filter(|(_, count)| *count > 0) {
+                tokio::select! {
+                    _ = job.events.send(Event::Rows { text: text.into(), count }) => {}
+                    _ = client_left.wait_for(|left| *left) => {}
+                }
+            }
+            return Ok(report);
         }
         let running = match running {
             Some(running) => running,
             None => running.insert(self.start(client, job, &plan, catalog).await?),
         };
-        let lease = client.keep_lease(running.lease);
-        let pinned = client.pinned(lease.id()).await?;
-        plan.check_inputs(&pinned)?;
+        let _lease = client.keep_lease(running.lease);
+        let inputs = running.inputs(client).await?;
+        plan.check_inputs(&inputs)?;
 
         let plan = Arc::new(plan);
-        let (mut killed, mut client_left) = (job.killed.subscribe(), job.client_left.subscribe());
         let (summary, written) = tokio::select! {
-            executed = self.execute(client, job, &plan, lease.id(), pinned) => executed?,
-            _ = killed.wait_for(|killed| *killed) => return Err(Error::new(ErrorKind::Cancelled, "killed")),
-            _ = client_left.wait_for(|left| *left), if plan.columns().is_some() => return Err(abandoned()),
+            executed = self.execute(client, job, &plan, running, inputs) => executed?,
+            _ = killed => return Err(Error::new(ErrorKind::Cancelled, "killed")),
+            _ = client_left.wait_for(|left| *left), if !plan.writes() => return Err(abandoned()),
         };
-        let mut operations = plan.commit(job.id(), lease.id(), written)?;
-        operations.extend(running.delete());
-        self.commit(client, job, summary, operations).await
+        job.reads_objects.store(false, Relaxed);
+        self.commit(client, job, &plan, summary, Some(running), written).await
     }
 
     /// Against the `pinned` catalog, or without one the catalog as it is now.
@@ -151,14 +153,8 @@ impl Coordinator {
         pinned: Option<Vec<Record>>,
     ) -> Result<(Plan, Vec<Record>)> {
         let (engine, client, job) = (self.engine.clone(), client.clone(), job.clone());
-        let planning = async move {
-            let request = Job::parse(&job.work)?;
-            let catalog = match pinned {
-                Some(catalog) => catalog,
-                None => client.records(request.catalog_prefixes()).await?,
-            };
-            Ok((request.plan(&catalog, &client, &engine.session).await?, catalog))
-        };
+        let planning =
+            async move { Plan::new(&job.work, job.id(), &client, &engine.session, pinned).await };
         self.engine.compute(planning).await?
     }
 
@@ -170,8 +166,8 @@ impl Coordinator {
         catalog: Vec<Record>,
     ) -> Result<Running> {
         let lease = LeaseId(rand::random());
-        if plan.columns().is_none() {
-            self.rehearse(client, lease, plan.commit(job.id(), lease, Vec::new())?).await?;
+        if plan.writes() {
+            self.rehearse(client, plan.rehearsal()).await?;
         }
         let unchanged = |record: &Record| Operation::ExpectRecord {
             key: record.key.clone(),
@@ -179,30 +175,38 @@ impl Coordinator {
         };
         let mut operations: Vec<Operation> = catalog.iter().map(unchanged).collect();
         operations.push(Operation::OpenLease(lease));
-        operations.extend(plan.inputs()?.into_keys().map(|path| Operation::Pin { lease, path }));
+        let (paths, stored): (Vec<_>, Vec<_>) =
+            plan.inputs()?.into_keys().partition(|uri| uri.bucket.is_none());
+        operations.extend(paths.into_iter().map(|uri| Operation::Pin { lease, path: uri.path }));
+        job.reads_objects.store(!stored.is_empty(), Relaxed);
+        let data = |(top, mut objects): (Uri, Vec<DataFile>)| {
+            objects.retain(|object| {
+                !object
+                    .uri
+                    .path
+                    .names()
+                    .skip(top.path.depth())
+                    .any(|name| name.starts_with(['.', '_']))
+            });
+            (top, Some(objects))
+        };
+        let listings = client.objects(&stored).await?;
         let running = Running {
             id: job.id(),
             user: job.user.clone(),
             work: job.work.clone(),
             lease,
             catalog,
+            objects: stored.into_iter().zip(listings).map(data).collect(),
         };
         operations.extend([running.put(), put_report(&job.report_as(State::Running))]);
         self.transact(client, operations).await.map(|()| running)
     }
 
     /// Finds out before the work whether its commit would be refused, and changes nothing.
-    async fn rehearse(
-        &self,
-        client: &Client,
-        lease: LeaseId,
-        commit: Vec<Operation>,
-    ) -> Result<()> {
+    async fn rehearse(&self, client: &Client, commit: Vec<Operation>) -> Result<()> {
         let never = Operation::ExpectRecord { key: String::new(), version: Some(0) };
-        match client
-            .transact([&[Operation::OpenLease(lease)], &commit[..], &[never]].concat())
-            .await
-        {
+        match client.transact([commit, vec![never]].concat()).await {
             Err(error) if error.kind == ErrorKind::Exists => {
                 Err(Error::new(error.kind, format!("{error}; remove it or choose another output")))
             }
@@ -215,11 +219,25 @@ impl Coordinator {
         &self,
         client: &Client,
         job: &Active,
+        plan: &Plan,
         summary: Summary,
-        mut operations: Vec<Operation>,
+        running: Option<&Running>,
+        written: Vec<Written>,
     ) -> Result<Report> {
+        let lease = running.map(|running| running.lease).unwrap_or_default();
+        let Commit { mut operations, replaces_objects, lease: _copies } =
+            plan.commit(client, job.id(), lease, written).await?;
         let report = job.report_as(State::Succeeded(summary));
-        operations.push(put_report(&report));
-        self.transact(client, operations).await.map(|()| report)
+        operations.extend(
+            running.iter().flat_map(|running| running.delete()).chain([put_report(&report)]),
+        );
+        self.transact(client, operations).await.map_err(|error| {
+            if plan.chooses_names() { Commit::retry_clash(error) } else { error }
+        })?;
+        // Other programs see the old objects until they are gone.
+        if replaces_objects {
+            self.sweep_objects().await;
+        }
+        Ok(report)
     }
 }

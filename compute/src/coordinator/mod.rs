@@ -6,6 +6,7 @@ mod active;
 mod execution;
 mod history;
 mod lifecycle;
+mod objects;
 mod requests;
 
 use std::collections::HashMap;
@@ -65,8 +66,12 @@ pub async fn serve(engine: Arc<Engine>, incoming: Incoming) -> Result<()> {
         let term = async {
             coordinator.resume_jobs().await?;
             office.send_replace(Some(coordinator.clone()));
-            tokio::try_join!(coordinator.hold_office(), history::trim_forever(&engine.client))
-                .map(drop)
+            tokio::try_join!(
+                coordinator.hold_office(),
+                history::trim_forever(&engine.client),
+                coordinator.sweep_forever()
+            )
+            .map(drop)
         };
         if let Some(Err(error)) = coordinator.resigned.run_until_cancelled(term).await {
             tracing::warn!("coordinating no more: {error}");

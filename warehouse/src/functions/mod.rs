@@ -1,154 +1,104 @@
-//! The functions of HiveQL. A query reaches only those listed here, because DataFusion's others
-//! share names with Hive's and give other answers.
+//! The functions of HiveQL. DataFusion's own share names with Hive's and give other answers, so a
+//! query reaches only these.
 
-mod convert;
-mod java_regex;
-mod operators;
+/// A table of functions that work a row at a time. Each argument arrives in its declared type,
+/// and a NULL among them, or a `?` in the body, gives NULL.
+macro_rules! functions {
+    ($call:ident; $($($name:literal)|+ ($($argument:ident: $kind:ident $(= $default:expr)?),*) -> $returns:ident $body:block)*) => {
+        vec![$(Function {
+            names: &[$($name),+],
+            parameters: vec![$($kind::kind()),*],
+            optional: <[&str]>::len(&[$($(stringify!($default),)?)*]),
+            returns: Some($returns::kind()),
+            body: |$call| {
+                let _places = &mut (0..);
+                $(let $argument = $call.view::<$kind>(_places.next().unwrap_or_default());)*
+                let mut out = <$returns as Kind>::Builder::default();
+                let value = |_row: usize| {
+                    $(let $argument = $argument.get_or(_row, None$(.or(Some($default)))?)?;)*
+                    Some($body)
+                };
+                (0..$call.rows).for_each(|row| out.append_option(value(row)));
+                Ok(std::sync::Arc::new(out.finish()))
+            },
+        }),*]
+    };
+}
+
+mod call;
+pub mod collections;
+pub mod convert;
+mod date_pattern;
+pub mod dates;
+mod decimal;
+mod digests;
+mod formatting;
+mod json;
+mod numbers;
+mod patterns;
+pub mod percentile;
 mod strings;
+mod urls;
 
-use std::hash::{Hash, Hasher};
-use std::ops::RangeInclusive;
-use std::sync::{Arc, LazyLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::plan_err;
-use datafusion::error::Result as PlanResult;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
-};
-use datafusion::prelude::SessionConfig;
 use kerf_protocol::Result;
+use kerf_scan::Type;
 
-pub use self::convert::{TYPE_NAMES, convert, type_name};
-pub use self::java_regex::{JavaRegex, required_literals};
-pub use self::operators::HiveOperators;
-pub use self::strings::{EXCERPTS, FIND, RLIKE};
-use crate::failure::carry;
+pub use self::call::{Bound, Call};
+pub use self::convert::convert;
 
-/// DataFusion's own, where they agree with Hive.
-pub const BORROWED: [&str; 9] =
-    ["abs", "coalesce", "length", "lower", "ltrim", "nvl", "rtrim", "trim", "upper"];
-pub const AGGREGATES: [&str; 5] = ["avg", "count", "max", "min", "sum"];
+/// The functions whose result is an unbroken piece of their first argument.
+pub const EXCERPTS: [&str; 8] =
+    ["split", "$element", "regexp_extract", "substr", "trim", "ltrim", "rtrim", "substring_index"];
+/// Those whose second argument is a regex, to be checked before the job starts.
+pub const TAKE_REGEX: [&str; 4] = ["rlike", "regexp_extract", "regexp_replace", "split"];
 
-static OURS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-    let all = strings::all().into_iter().chain(convert::casts());
-    all.map(|function| Arc::new(ScalarUDF::from(function))).collect()
+pub struct Function {
+    /// One that starts with `$` is for the binder alone.
+    pub names: &'static [&'static str],
+    pub parameters: Vec<Type>,
+    /// How many of the last parameters may be left out.
+    pub optional: usize,
+    /// `None` if the binder works out the types.
+    pub returns: Option<Type>,
+    body: fn(&Call) -> Result<ArrayRef>,
+}
+
+/// A function of whole arrays, whose types the binder works out.
+fn kernel(names: &'static [&'static str], body: fn(&Call) -> Result<ArrayRef>) -> Function {
+    Function { names, parameters: Vec::new(), optional: 0, returns: None, body }
+}
+
+static BY_NAME: LazyLock<BTreeMap<&str, Vec<&Function>>> = LazyLock::new(|| {
+    let tables = [
+        collections::all,
+        convert::all,
+        dates::all,
+        decimal::all,
+        digests::all,
+        formatting::all,
+        json::all,
+        numbers::all,
+        patterns::all,
+        percentile::all,
+        strings::all,
+        urls::all,
+    ];
+    let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for function in &*tables.iter().flat_map(|table| table()).collect::<Vec<_>>().leak() {
+        function.names.iter().for_each(|name| by_name.entry(*name).or_default().push(function));
+    }
+    by_name
 });
 
-pub fn ours(name: &str) -> Option<Arc<ScalarUDF>> {
-    OURS.iter().find(|function| function.name() == name).cloned()
+/// The forms of a function. The first that takes so many arguments is the one to convert them for.
+pub fn overloads(name: &str) -> &'static [&'static Function] {
+    BY_NAME.get(name).map_or(&[], Vec::as_slice)
 }
 
-pub fn exists(name: &str) -> bool {
-    ours(name).is_some() || BORROWED.contains(&name) || AGGREGATES.contains(&name)
-}
-
-pub fn call(name: &'static str, arguments: Vec<Expr>) -> Expr {
-    ours(name).expect("the planner calls only functions that exist").call(arguments)
-}
-
-/// A session that plans HiveQL's expressions, and decodes and runs them.
-pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionState {
-    let options = config.options_mut();
-    options.sql_parser.default_null_ordering = "nulls_min".to_owned();
-    options.sql_parser.map_string_types_to_utf8view = false;
-    // Scans bring their own parallelism, and dealing batches out would shuffle the lines.
-    options.optimizer.enable_round_robin_repartition = false;
-    // DataFusion asks for a store before each scan. Ours uses none, and this one hides the host's files.
-    let url = datafusion::execution::object_store::ObjectStoreUrl::local_filesystem();
-    runtime.register_object_store(url.as_ref(), Arc::new(object_store::memory::InMemory::new()));
-    let mut builder = SessionStateBuilder::new()
-        .with_config(config)
-        .with_runtime_env(runtime)
-        .with_default_features();
-    builder.scalar_functions().get_or_insert_default().extend(OURS.iter().cloned());
-    builder.build()
-}
-
-type Body = Box<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
-
-/// A function that takes arguments of any type, and converts them itself by Hive's rules.
-struct Function {
-    name: String,
-    arity: RangeInclusive<usize>,
-    returns: DataType,
-    /// Whether the second argument is a regex, to be checked before the job starts.
-    takes_regex: bool,
-    body: Body,
-}
-
-impl Function {
-    fn new(
-        name: &str,
-        arity: RangeInclusive<usize>,
-        returns: DataType,
-        body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
-    ) -> Self {
-        Self { name: name.to_owned(), arity, returns, takes_regex: false, body: Box::new(body) }
-    }
-
-    fn taking_regex(self) -> Self {
-        Self { takes_regex: true, ..self }
-    }
-}
-
-impl ScalarUDFImpl for Function {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        static ANY: LazyLock<Signature> =
-            LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
-        &ANY
-    }
-
-    fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
-        Ok(self.returns.clone())
-    }
-
-    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> PlanResult<FieldRef> {
-        if !self.arity.contains(&arguments.arg_fields.len()) {
-            return plan_err!(
-                "{} cannot take {} argument(s)",
-                self.name,
-                arguments.arg_fields.len()
-            );
-        }
-        let pattern =
-            arguments.scalar_arguments.get(1).and_then(|constant| (*constant)?.try_as_str()?);
-        if let Some(pattern) = pattern.filter(|_| self.takes_regex) {
-            JavaRegex::cached(pattern).map_err(carry)?;
-        }
-        Ok(Arc::new(Field::new(&self.name, self.returns.clone(), true)))
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
-        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
-        Ok((self.body)(&arguments.collect::<PlanResult<Vec<_>>>()?).map_err(carry)?.into())
-    }
-}
-
-impl std::fmt::Debug for Function {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
-impl PartialEq for Function {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
+pub fn names() -> BTreeSet<&'static str> {
+    BY_NAME.keys().copied().filter(|name| !name.starts_with('$')).collect()
 }

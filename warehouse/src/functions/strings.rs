@@ -1,179 +1,186 @@
-//! Functions of strings, and of the arrays that `split` makes.
+//! Functions of strings. Places count characters, from 1.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, StringArray,
-    StringBuilder,
-};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringBuilder};
 use kerf_protocol::{Error, Result};
-use kerf_scan::ColumnType;
 
-use super::{Function, JavaRegex, convert};
+use super::call::{Bytes, Int, Kind, Long, Text};
+use super::{Call, Function, kernel};
 
-pub const RLIKE: &str = "rlike";
-/// As `regexp_extract`, but NULL where nothing matches.
-pub const FIND: &str = "$find";
-pub const SUBSCRIPT: &str = "$subscript";
-pub const SUBSTRING: &str = "substr";
-/// The functions whose result is an unbroken piece of their first argument.
-pub const EXCERPTS: [&str; 7] =
-    ["split", SUBSCRIPT, "regexp_extract", SUBSTRING, "btrim", "ltrim", "rtrim"];
+/// Of what `repeat` and its kin make in one batch of rows.
+const MADE_BYTES_MAX: usize = 256 << 20;
 
 pub(super) fn all() -> Vec<Function> {
-    let strings = DataType::new_list(DataType::Utf8, true);
-    vec![
-        Function::new(RLIKE, 2..=2, DataType::Boolean, rlike).taking_regex(),
-        Function::new("regexp_extract", 2..=3, DataType::Utf8, |arguments| {
-            extract(arguments, Some(""))
-        })
-        .taking_regex(),
-        Function::new(FIND, 3..=3, DataType::Utf8, |arguments| extract(arguments, None))
-            .taking_regex(),
-        Function::new("split", 2..=2, strings, split).taking_regex(),
-        Function::new(SUBSCRIPT, 2..=2, DataType::Utf8, subscript),
-        Function::new("size", 1..=1, DataType::Int32, size),
-        Function::new(SUBSTRING, 2..=3, DataType::Utf8, substring),
-        Function::new("concat", 1..=usize::MAX, DataType::Utf8, concat),
-    ]
-}
-
-fn texts(values: &ArrayRef) -> Result<StringArray> {
-    Ok(convert(values, ColumnType::String)?.as_string().clone())
-}
-
-/// An optional argument, or `default` in every row.
-fn integers(arguments: &[ArrayRef], place: usize, default: i64) -> Result<Int64Array> {
-    match arguments.get(place) {
-        Some(values) => Ok(convert(values, ColumnType::BigInt)?.as_primitive().clone()),
-        None => Ok(Int64Array::from_value(default, arguments[0].len())),
-    }
-}
-
-/// Visits each row with its first argument and its regex, or with `None` if either is NULL.
-fn with_regex(
-    arguments: &[ArrayRef],
-    mut visit: impl FnMut(usize, Option<(&str, &JavaRegex)>) -> Result<()>,
-) -> Result<()> {
-    let (subjects, patterns) = (texts(&arguments[0])?, texts(&arguments[1])?);
-    let mut latest: Option<(&str, Rc<JavaRegex>)> = None;
-    for (row, (subject, pattern)) in subjects.iter().zip(&patterns).enumerate() {
-        if latest.as_ref().map(|(known, _)| *known) != pattern {
-            latest = pattern
-                .map(|pattern| JavaRegex::cached(pattern).map(|regex| (pattern, regex)))
-                .transpose()?;
+    let mut all = functions! { call;
+        "length" | "char_length" | "character_length" (text: Text) -> Int { characters(text) }
+        "length" | "octet_length" (bytes: Bytes) -> Int { bytes.len() as i32 }
+        "octet_length" (text: Text) -> Int { text.len() as i32 }
+        "upper" | "ucase" (text: Text) -> Text { text.to_uppercase() }
+        "lower" | "lcase" (text: Text) -> Text { text.to_lowercase() }
+        "initcap" (text: Text) -> Text {
+            let word = |word: &str| {
+                let (first, rest) = word.split_at(word.ceil_char_boundary(1));
+                first.to_uppercase() + &rest.to_lowercase()
+            };
+            text.split_inclusive(char::is_whitespace).map(word).collect::<String>()
         }
-        visit(row, subject.zip(latest.as_ref().map(|(_, regex)| &**regex)))?;
-    }
-    Ok(())
-}
-
-fn rlike(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let mut out = BooleanArray::builder(arguments[0].len());
-    with_regex(arguments, |_, given| {
-        out.append_option(given.map(|(text, regex)| regex.is_match(text)).transpose()?);
-        Ok(())
-    })?;
-    Ok(Arc::new(out.finish()))
-}
-
-fn extract(arguments: &[ArrayRef], unmatched: Option<&str>) -> Result<ArrayRef> {
-    let (groups, mut out) = (integers(arguments, 2, 1)?, StringBuilder::new());
-    with_regex(arguments, |row, given| {
-        let Some((text, regex)) = given.filter(|_| groups.is_valid(row)) else {
-            out.append_null();
-            return Ok(());
-        };
-        let group = groups.value(row);
-        let known = usize::try_from(group).ok().filter(|group| *group <= regex.groups());
-        let group = known.ok_or_else(|| {
-            Error::invalid(format!("the regex has no group {group}; 0 is the whole match"))
-        })?;
-        out.append_option(regex.group(text, group)?.unwrap_or(unmatched));
-        Ok(())
-    })?;
-    Ok(Arc::new(out.finish()))
-}
-
-fn split(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let mut out = ListBuilder::new(StringBuilder::new());
-    with_regex(arguments, |_, given| {
-        if let Some((text, regex)) = given {
-            let (mut piece_start, mut from) = (0, 0);
-            while from <= text.len()
-                && let Some(found) = regex.find(text, from)?
-            {
-                // In Java an empty match at the very start makes no empty first piece.
-                if found.end > 0 {
-                    out.values().append_value(&text[piece_start..found.start]);
-                    piece_start = found.end;
-                }
-                let step = text[found.end..].chars().next().map_or(1, char::len_utf8);
-                from = found.end + if found.is_empty() { step } else { 0 };
+        "reverse" (text: Text) -> Text { text.chars().rev().collect::<String>() }
+        "trim" (text: Text) -> Text { text.trim_matches(' ') }
+        "ltrim" (text: Text) -> Text { text.trim_start_matches(' ') }
+        "rtrim" (text: Text) -> Text { text.trim_end_matches(' ') }
+        "substr" | "substring" (text: Text, start: Long, length: Long = i64::MAX) -> Text { cut(text, start, length).unwrap_or_default() }
+        "lpad" (text: Text, length: Int, pad: Text) -> Text { padding(call, text, length, pad).map(|(text, pad)| pad + text)? }
+        "rpad" (text: Text, length: Int, pad: Text) -> Text { padding(call, text, length, pad).map(|(text, pad)| text.to_owned() + &pad)? }
+        "repeat" (text: Text, times: Int) -> Text { text.repeat(allowed(call, times.max(0) as usize, text)?) }
+        "space" (times: Int) -> Text { " ".repeat(allowed(call, times.max(0) as usize, " ")?) }
+        "instr" (text: Text, part: Text) -> Int { locate(text, part, 1) }
+        "locate" (part: Text, text: Text, from: Int = 1) -> Int { locate(text, part, from) }
+        "find_in_set" (item: Text, list: Text) -> Int { list.split(',').position(|each| each == item).map_or(0, |place| place as i32 + 1) }
+        "ascii" (text: Text) -> Int { text.bytes().next().map_or(0, |byte| i32::from(byte as i8)) }
+        "chr" (code: Long) -> Text { if code < 0 { String::new() } else { char::from(code as u8).to_string() } }
+        "levenshtein" (one: Text, other: Text) -> Int { strsim::levenshtein(one, other) as i32 }
+        "soundex" (text: Text) -> Text { soundex(text)? }
+        "replace" (text: Text, old: Text, new: Text) -> Text { if old.is_empty() { text.to_owned() } else { text.replace(old, new) } }
+        "translate" (text: Text, old: Text, new: Text) -> Text {
+            text.chars().filter_map(|c| old.chars().position(|old| old == c).map_or(Some(c), |place| new.chars().nth(place))).collect::<String>()
+        }
+        "substring_index" (text: Text, mark: Text, count: Int) -> Text {
+            let skipped = count.unsigned_abs().saturating_sub(1) as usize;
+            match count {
+                _ if count == 0 || mark.is_empty() => "",
+                1.. => text.match_indices(mark).nth(skipped).map_or(text, |(at, _)| &text[..at]),
+                _ => text.rmatch_indices(mark).nth(skipped).map_or(text, |(at, _)| &text[at + mark.len()..]),
             }
-            out.values().append_value(&text[piece_start..]);
         }
-        out.append(given.is_some());
-        Ok(())
-    })?;
+        "$key" (line: Bytes, separator: Int, fields: Int) -> Bytes { key_and_value(line, separator, fields)[0] }
+        "$pair" (line: Bytes, separator: Int, fields: Int) -> Bytes { key_and_value(line, separator, fields).join(&b'\t') }
+        "mask" (text: Text) -> Text { masked(text, |_| true) }
+        "mask_first_n" (text: Text, count: Int = 4) -> Text { masked(text, |place| place < count) }
+        "mask_last_n" (text: Text, count: Int = 4) -> Text { let end = characters(text); masked(text, |place| end - place <= count) }
+        "mask_show_first_n" (text: Text, count: Int = 4) -> Text { masked(text, |place| place >= count) }
+        "mask_show_last_n" (text: Text, count: Int = 4) -> Text { let end = characters(text); masked(text, |place| end - place > count) }
+    };
+    all.extend([kernel(&["$concat"], concat), kernel(&["$concat_ws"], concat_with_separator)]);
+    all
+}
+
+fn characters(text: &str) -> i32 {
+    text.chars().count() as i32
+}
+
+/// From the end if `start` is negative. 0 is 1.
+fn cut(text: &str, start: i64, length: i64) -> Option<&str> {
+    let mut starts = text.char_indices().map(|(at, _)| at);
+    let skipped = start.unsigned_abs().saturating_sub(1) as usize;
+    let rest = &text[if start < 0 { starts.nth_back(skipped) } else { starts.nth(skipped) }?..];
+    Some(kerf_scan::cells::within_length(rest, length.try_into().ok()?, false))
+}
+
+fn allowed(call: &Call, times: usize, text: &str) -> Option<usize> {
+    let fits = times.saturating_mul(text.len()).saturating_mul(call.rows) <= MADE_BYTES_MAX;
+    call.check(if fits {
+        Ok(times)
+    } else {
+        Err(Error::invalid(format!(
+            "{} would make more than 256 MiB at once; ask for less",
+            call.bound.name
+        )))
+    })
+}
+
+/// What is kept of the text, and what fills it up.
+fn padding<'a>(call: &Call, text: &'a str, length: i32, pad: &str) -> Option<(&'a str, String)> {
+    let kept = kerf_scan::cells::within_length(text, length.try_into().ok()?, false);
+    let missing = allowed(call, (length - characters(kept)) as usize, " ")?;
+    (!pad.is_empty()).then(|| (kept, pad.chars().cycle().take(missing).collect()))
+}
+
+fn locate(text: &str, part: &str, from: i32) -> i32 {
+    let found = || {
+        let start = text
+            .char_indices()
+            .map(|(at, _)| at)
+            .chain([text.len()])
+            .nth(usize::try_from(from).ok()?.checked_sub(1)?)?;
+        Some(from + characters(&text[start..][..text[start..].find(part)?]))
+    };
+    found().unwrap_or(0)
+}
+
+/// As Hadoop Streaming cuts a line. One with too few fields is all key.
+fn key_and_value(line: &[u8], separator: i32, fields: i32) -> [&[u8]; 2] {
+    let cut = memchr::memchr_iter(separator as u8, line).nth((fields as usize).saturating_sub(1));
+    cut.map_or([line, b""], |at| [&line[..at], &line[at + 1..]])
+}
+
+fn soundex(text: &str) -> Option<String> {
+    let letters: Vec<char> =
+        text.chars().filter(|c| c.is_alphabetic()).map(|c| c.to_ascii_uppercase()).collect();
+    let code = |letter: &char| {
+        "0123012-02245501262301-202".chars().nth((*letter as usize).checked_sub('A' as usize)?)
+    };
+    let mut codes = letters.iter().map(code).collect::<Option<Vec<char>>>()?;
+    let Some(first) = letters.first() else { return Some(String::new()) };
+    // H and W do not part two letters of one code.
+    let mut places = 0..;
+    codes.retain(|code| places.next() == Some(0) || *code != '-');
+    codes.dedup();
+    Some(
+        [*first]
+            .into_iter()
+            .chain(codes.into_iter().skip(1).filter(|code| *code != '0'))
+            .chain(['0'; 3])
+            .take(4)
+            .collect(),
+    )
+}
+
+fn masked(text: &str, is_hidden: impl Fn(i32) -> bool) -> String {
+    let mask = |(place, c): (i32, char)| match c {
+        _ if !is_hidden(place) => c,
+        _ if c.is_uppercase() => 'X',
+        _ if c.is_lowercase() => 'x',
+        _ if c.is_numeric() => 'n',
+        _ => c,
+    };
+    (0..).zip(text.chars()).map(mask).collect()
+}
+
+fn concat(call: &Call) -> Result<ArrayRef> {
+    let parts: Vec<_> = (0..call.bound.kinds.len()).map(|place| call.view::<Text>(place)).collect();
+    let (mut out, mut joined) = (StringBuilder::new(), String::new());
+    for row in 0..call.rows {
+        joined.clear();
+        out.append_option(
+            parts
+                .iter()
+                .try_for_each(|part| part.get(row).map(|part| joined += part))
+                .map(|()| &joined),
+        );
+    }
     Ok(Arc::new(out.finish()))
 }
 
-fn not_an_array() -> Error {
-    Error::invalid("only an array, as from split(), has elements and a size")
-}
-
-/// Counts from 0, and is NULL past either end.
-fn subscript(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let lists = arguments[0].as_list_opt::<i32>().ok_or_else(not_an_array)?;
-    let (items, places) = (texts(lists.values())?, integers(arguments, 1, 0)?);
-    let pick = |(row, place): (usize, Option<i64>)| {
-        let place = usize::try_from(place?)
-            .ok()
-            .filter(|place| *place < lists.value_length(row) as usize)?;
-        let item = lists.value_offsets()[row] as usize + place;
-        (lists.is_valid(row) && items.is_valid(item)).then(|| items.value(item))
-    };
-    Ok(Arc::new(places.iter().enumerate().map(pick).collect::<StringArray>()))
-}
-
-fn size(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let lists = arguments[0].as_list_opt::<i32>().ok_or_else(not_an_array)?;
-    let sizes =
-        (0..lists.len()).map(|row| if lists.is_valid(row) { lists.value_length(row) } else { -1 });
-    Ok(Arc::new(Int32Array::from_iter_values(sizes)))
-}
-
-/// Counts characters from 1, or from the end if negative. 0 is 1.
-fn substring(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    fn cut(text: &str, start: i64, length: i64) -> Option<&str> {
-        let mut starts = text.char_indices().map(|(at, _)| at);
-        let skipped = start.unsigned_abs().saturating_sub(1) as usize;
-        let rest = &text[if start < 0 { starts.nth_back(skipped) } else { starts.nth(skipped) }?..];
-        Some(
-            &rest[..rest
-                .char_indices()
-                .nth(length.try_into().ok()?)
-                .map_or(rest.len(), |(at, _)| at)],
-        )
+/// Its other arguments are strings, or arrays of them. It leaves out those that are NULL.
+fn concat_with_separator(call: &Call) -> Result<ArrayRef> {
+    let (separator, columns, mut out) =
+        (call.view::<Text>(0), call.columns()?, StringBuilder::new());
+    for row in 0..call.rows {
+        let mut parts = Vec::new();
+        for column in columns[1..].iter().filter(|column| column.is_valid(row)) {
+            let Some(lists) = column.as_list_opt::<i32>() else {
+                parts.push(column.as_string::<i32>().value(row));
+                continue;
+            };
+            let items = lists.values().as_string::<i32>();
+            parts.extend(
+                super::collections::range(lists, row)
+                    .filter(|item| items.is_valid(*item))
+                    .map(|item| items.value(item)),
+            );
+        }
+        out.append_option(separator.get(row).map(|separator| parts.join(separator)));
     }
-    let (texts, starts, lengths) =
-        (texts(&arguments[0])?, integers(arguments, 1, 1)?, integers(arguments, 2, i64::MAX)?);
-    let rows = texts.iter().zip(&starts).zip(&lengths);
-    let pieces =
-        rows.map(|((text, start), length)| Some(cut(text?, start?, length?).unwrap_or_default()));
-    Ok(Arc::new(pieces.collect::<StringArray>()))
-}
-
-fn concat(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let parts = arguments.iter().map(texts).collect::<Result<Vec<_>>>()?;
-    let join = |row| {
-        parts
-            .iter()
-            .map(|part| part.is_valid(row).then(|| part.value(row)))
-            .collect::<Option<String>>()
-    };
-    Ok(Arc::new((0..arguments[0].len()).map(join).collect::<StringArray>()))
+    Ok(Arc::new(out.finish()))
 }

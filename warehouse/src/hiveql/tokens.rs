@@ -1,7 +1,7 @@
 //! Hive's words and strings.
 
 use datafusion::sql::sqlparser::dialect::Dialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 use kerf_protocol::{Error, Result};
 
 const STATEMENT_BYTES_MAX: usize = 4 << 20;
@@ -9,7 +9,7 @@ const STATEMENT_BYTES_MAX: usize = 4 << 20;
 const WORDS_MAX: usize = 100_000;
 
 #[derive(Debug)]
-pub struct HiveQl;
+struct HiveQl;
 
 impl Dialect for HiveQl {
     fn is_delimited_identifier_start(&self, c: char) -> bool {
@@ -17,22 +17,19 @@ impl Dialect for HiveQl {
     }
 
     fn is_identifier_start(&self, c: char) -> bool {
-        c.is_ascii_alphabetic() || c == '_'
+        c.is_alphabetic() || c == '_'
     }
 
     fn is_identifier_part(&self, c: char) -> bool {
-        c.is_ascii_alphanumeric() || c == '_'
+        c.is_alphanumeric() || c == '_'
     }
 
     fn supports_string_literal_backslash_escape(&self) -> bool {
         true
     }
-
-    fn supports_bang_not_operator(&self) -> bool {
-        true
-    }
 }
 
+/// Without spaces, with words in lower case, and with `EOF` last.
 pub fn tokenize(statement: &str) -> Result<Vec<TokenWithSpan>> {
     if statement.len() > STATEMENT_BYTES_MAX {
         return Err(Error::invalid(
@@ -40,31 +37,40 @@ pub fn tokenize(statement: &str) -> Result<Vec<TokenWithSpan>> {
         ));
     }
     let tokens = Tokenizer::new(&HiveQl, statement).with_unescape(false).tokenize_with_location();
-    let mut tokens = tokens.map_err(Error::invalid)?;
-    let mut words = 0;
-    for TokenWithSpan { token, .. } in &mut tokens {
-        match token {
-            Token::SingleQuotedString(raw) => *raw = unescape(raw, '\''),
-            Token::DoubleQuotedString(raw) => {
-                *token = Token::SingleQuotedString(unescape(raw, '"'))
+    let (mut kept, mut words, mut end) = (Vec::new(), 0, Location::new(1, 1));
+    for TokenWithSpan { token, span } in tokens.map_err(Error::invalid)? {
+        let token = match token {
+            Token::Whitespace(_) => continue,
+            Token::SingleQuotedString(raw) => Token::SingleQuotedString(unescape(&raw, '\'')),
+            Token::DoubleQuotedString(raw) => Token::SingleQuotedString(unescape(&raw, '"')),
+            Token::Word(word) => {
+                Token::make_word(&word.value.to_lowercase().replace("``", "`"), word.quote_style)
             }
-            Token::Whitespace(_)
-            | Token::Number(..)
-            | Token::Comma
-            | Token::LParen
-            | Token::RParen => {}
-            Token::Word(word) if word.quote_style.is_some() => {
-                word.value = word.value.to_lowercase()
+            // Two types end here; Hive has no such operator.
+            Token::ShiftRight => {
+                kept.push(TokenWithSpan::new(Token::Gt, span));
+                Token::Gt
             }
-            _ => words += 1,
-        }
+            other => other,
+        };
+        let is_free = matches!(
+            token,
+            Token::SingleQuotedString(_)
+                | Token::Number(..)
+                | Token::Comma
+                | Token::LParen
+                | Token::RParen
+        );
+        (words, end) = (words + usize::from(!is_free), span.end);
+        kept.push(TokenWithSpan::new(token, span));
     }
+    kept.push(TokenWithSpan::new(Token::EOF, Span::new(end, end)));
     if words > WORDS_MAX {
         return Err(Error::invalid(format!(
             "a statement may have at most {WORDS_MAX} words and operators"
         )));
     }
-    Ok(tokens)
+    Ok(kept)
 }
 
 fn unescape(raw: &str, quote: char) -> String {

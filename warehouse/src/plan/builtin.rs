@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 
+use chrono_tz::Tz;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as PlanResult;
 use datafusion::functions_aggregate::expr_fn::count as count_of;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, col, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, col, lit};
 use kerf_protocol::job::{Field, Key, Pattern};
 use kerf_protocol::namenode::Operation;
 use kerf_protocol::{Error, Path, Result};
+use kerf_scan::java_regex::{JavaRegex, required_literals};
 use kerf_scan::literals::Literals;
-use kerf_scan::{Column, ColumnType, Layout, Source};
+use kerf_scan::{Column, Source, Syntax, Type};
 
-use super::{Naming, Output, Plan, make_directories};
-use crate::catalog::Partition;
-use crate::failure::explain;
-use crate::functions::{FIND, JavaRegex, RLIKE, call, required_literals};
-use crate::read::TextTable;
-use crate::write::FileShape;
+use super::Plan;
+use super::commit::Change;
+use super::writes::{Destination, Naming};
+use crate::bind::{BoundQuery, Value, apply};
+use crate::catalog::TableColumn;
+use crate::failure::Explained;
+use crate::read::{Part, StoredTable};
+use crate::storage::Format;
+use crate::write::{FileShape, Packing};
 
 pub fn clean(
     inputs: &[Path],
@@ -30,34 +35,38 @@ pub fn clean(
         Pattern::Regex(regex) => regex.clone(),
     };
     JavaRegex::cached(&regex)?;
-    // The line is kept as bytes, so that it is written exactly as it was read.
-    let line = Column { name: "bytes".to_owned(), source: Source::Line, kind: ColumnType::Bytes };
-    let subject = subject(field, ColumnType::String)?;
-    let matches = call(RLIKE, vec![col(&subject.name), lit(regex)]);
+    let subject = subject(field, Type::String)?;
+    let matches = if regex.is_empty() {
+        lit(true)
+    } else {
+        call("rlike", &subject, [Value::text(&regex)], Type::Boolean)
+    };
     let query = || {
-        lines(inputs, field, vec![line, subject], None)?
+        lines(inputs, delimited_by(field), vec![line(), subject], None)?
             .filter(matches)?
             .project([col("bytes")])?
             .build()
     };
-    finish(query(), Some(output), &[ColumnType::Bytes])
+    finish(query(), Some(output), &[Type::Binary], None)
 }
 
 pub fn count(inputs: &[Path], output: Option<&Path>, key: &Key, top: Option<u64>) -> Result<Plan> {
     let (field, kind, required) = match key {
-        Key::Field(field) => (Some(*field), ColumnType::Bytes, None),
-        Key::Regex(regex) => (None, ColumnType::String, required_literals(regex)),
+        Key::Field(field) => (Some(*field), Type::Binary, None),
+        Key::Regex(regex) => (None, Type::String, required_literals(regex)),
     };
-    let subject = subject(field, kind)?;
+    let subject = subject(field, kind.clone())?;
     let key = match key {
         Key::Field(_) => col(&subject.name),
-        Key::Regex(regex) => {
-            let group = JavaRegex::cached(regex)?.groups().min(1) as i64;
-            call(FIND, vec![col(&subject.name), lit(regex), lit(group)])
-        }
+        Key::Regex(regex) => call(
+            "$find",
+            &subject,
+            [Value::text(regex), Value::int(JavaRegex::cached(regex)?.groups().min(1) as i32)],
+            Type::String,
+        ),
     };
     let query = || {
-        lines(inputs, field, vec![subject], required)?
+        lines(inputs, delimited_by(field), vec![subject], required)?
             .project([key.alias("key")])?
             // Lines without a key count as 0. A filter on the key would run the regex twice.
             .aggregate([col("key")], [count_of(col("key")).alias("count")])?
@@ -66,11 +75,32 @@ pub fn count(inputs: &[Path], output: Option<&Path>, key: &Key, top: Option<u64>
             .limit(0, top.map(|top| top.min(i64::MAX as u64) as usize))?
             .build()
     };
-    finish(query(), output, &[kind, ColumnType::BigInt])
+    finish(query(), output, &[kind, Type::BigInt], None)
+}
+
+/// As bytes, so that it is written exactly as it was read.
+pub(super) fn line() -> Column {
+    Column { name: "bytes".to_owned(), source: Source::Line, kind: Type::Binary }
+}
+
+pub(super) fn call<const N: usize>(
+    name: &str,
+    column: &Column,
+    constants: [Value; N],
+    returns: Type,
+) -> Expr {
+    apply(
+        name,
+        0,
+        [Value::new(col(&column.name), column.kind.clone())].into_iter().chain(constants).collect(),
+        returns,
+        Tz::UTC,
+    )
+    .expr
 }
 
 /// The field, or without one the line.
-fn subject(field: Option<Field>, kind: ColumnType) -> Result<Column> {
+fn subject(field: Option<Field>, kind: Type) -> Result<Column> {
     match field {
         None => Ok(Column { name: "line".to_owned(), source: Source::Line, kind }),
         Some(Field { number: 0, .. }) => Err(Error::invalid("fields count from 1")),
@@ -85,45 +115,62 @@ fn subject(field: Option<Field>, kind: ColumnType) -> Result<Column> {
     }
 }
 
-fn layout(delimiter: u8) -> Layout {
-    Layout { delimiter, null_marker: None, header_lines: 0, skip_blank_lines: true }
+fn delimited_by(field: Option<Field>) -> Syntax {
+    Syntax::Plain {
+        delimiter: field.map_or(b'\t', |field| field.delimiter),
+        skip_blank_lines: true,
+    }
 }
 
-fn lines(
+pub(super) fn lines(
     inputs: &[Path],
-    field: Option<Field>,
+    syntax: Syntax,
     columns: Vec<Column>,
     required: Option<Literals>,
 ) -> PlanResult<LogicalPlanBuilder> {
-    let table = TextTable {
-        layout: layout(field.map_or(b'\t', |field| field.delimiter)),
+    let parts = inputs
+        .iter()
+        .map(|input| Part { values: Vec::new(), location: input.clone().into(), format: 0 })
+        .collect();
+    let table = StoredTable {
+        definition: None,
+        formats: vec![Format::Text(syntax.into())],
         columns,
         partitioned_by: Vec::new(),
-        partitions: inputs
-            .iter()
-            .map(|input| Partition { values: Vec::new(), location: input.clone() })
-            .collect(),
+        parts,
         required,
     };
     LogicalPlanBuilder::scan("input", provider_as_source(Arc::new(table)), None)
 }
 
-fn finish(
-    query: PlanResult<LogicalPlan>,
+/// `output` must be new.
+pub(super) fn finish(
+    plan: PlanResult<LogicalPlan>,
     output: Option<&Path>,
-    kinds: &[ColumnType],
+    kinds: &[Type],
+    packing: Packing,
 ) -> Result<Plan> {
-    let query = query.map_err(|error| explain(&error))?;
+    let plan = plan.explained()?;
+    let headers: Vec<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let columns: Vec<_> = headers
+        .iter()
+        .zip(kinds)
+        .map(|(name, kind)| TableColumn::new(name, kind.clone()))
+        .collect();
+    let query = BoundQuery { plan, columns: columns.clone(), headers };
     let Some(directory) = output else { return Ok(Plan::returning(query)) };
-    let names = query.schema().fields().iter().map(|field| field.name().clone());
     let shape = FileShape {
-        layout: layout(b'\t'),
-        columns: names.zip(kinds.iter().copied()).collect(),
-        delimited: false,
+        output: 0,
+        format: Format::Text(delimited_by(None).into()),
+        packing,
+        given: Vec::new(),
+        columns,
+        partitioned_by: Vec::new(),
+        zone: Tz::UTC,
     };
-    let mut changes = Vec::from_iter(directory.parent().as_ref().map(make_directories));
-    changes.push(Operation::MakeDirectory { path: directory.clone(), parents: false });
-    let output =
-        Output { directory: directory.clone(), shape: Arc::new(shape), naming: Naming::Hadoop };
-    Ok(Plan { output: Some(output), changes, ..Plan::returning(query) })
+    let mut plan =
+        Plan::changing(directory.parent().map(|parent| Change::MakeDirectory(parent.into())));
+    plan.add([Operation::MakeDirectory { path: directory.clone(), parents: false }]);
+    plan.store(query, shape, Destination::Directory(directory.clone().into()), Naming::Hadoop)
+        .map(|()| plan)
 }

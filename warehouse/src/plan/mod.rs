@@ -1,325 +1,381 @@
 //! From a user's request to what must run and what must be committed.
 
+mod alter;
 mod builtin;
-mod definitions;
-mod distinct;
-mod query;
+mod commit;
+mod databases;
+mod describe;
+mod execution;
+mod load;
+mod partitions;
+mod show;
+mod streaming;
+mod tables;
 mod writes;
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use chrono_tz::Tz;
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
-use datafusion::error::Result as PlanResult;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use kerf_client::{Client, WriteOptions};
-use kerf_protocol::job::{JobId, Work};
-use kerf_protocol::namenode::{Content, Input, Operation, Record};
-use kerf_protocol::{Error, LeaseId, Path, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use kerf_client::{Client, DataFile, Uri};
+use kerf_protocol::job::{JobId, RowFormat, Session, Summary, Work};
+use kerf_protocol::namenode::{Operation, Record};
+use kerf_protocol::{Error, ErrorKind, Path, Result};
 
-use crate::catalog::{self, Catalog, TableName};
-use crate::failure::explain;
-use crate::hiveql::{self, Statement, Target};
-use crate::read::{Parallelism, Pinned, TextTable};
-use crate::write::{FileShape, WriteExec, Written};
+use self::commit::Change;
+pub use self::commit::Commit;
+use self::writes::Output;
+use crate::bind::{Binder, BoundQuery};
+use crate::catalog::{self, Catalog, TableColumn};
+use crate::failure::Explained;
+use crate::hiveql::{self, Statement, syntax};
+use crate::read::StoredTable;
+use crate::settings;
 
-/// A request that has been read, and not yet checked against the catalog.
-pub struct Job(Request);
+/// Up to this, tasks on other nodes cost more than they save.
+const SMALL_JOB_BYTES: u64 = 8 << 20;
 
-enum Request {
-    Sql { statement: Statement, database: String },
-    Builtin(Box<Plan>),
-}
+/// The files at or below each of a job's inputs. `None` if it does not exist.
+pub type Inputs = HashMap<Uri, Option<Vec<DataFile>>>;
 
 #[derive(Default)]
 pub struct Plan {
-    query: Option<LogicalPlan>,
-    /// Where the query's rows go, if not to the user.
-    output: Option<Output>,
-    /// Committed with the output, and before it.
-    changes: Vec<Operation>,
-    /// The session's database from now on.
-    pub database: Option<String>,
-    pub notices: Vec<String>,
+    /// The query whose rows go to the user, or one for each output.
+    queries: Vec<LogicalPlan>,
+    outputs: Vec<Output>,
+    /// Of the rows that go to the user.
+    columns: Vec<TableColumn>,
+    pub headers: Option<Vec<String>>,
+    /// Those rows, where no query makes them.
+    listing: Option<Vec<ArrayRef>>,
+    /// Committed with the outputs, and before them.
+    changes: Vec<Change>,
+    pub summary: Summary,
+    options: Options,
 }
 
-struct Output {
-    directory: Path,
-    shape: Arc<FileShape>,
-    naming: Naming,
+struct Options {
+    rows: RowFormat,
+    zone: Tz,
+    hash_joins: bool,
+    small_job_bytes: u64,
 }
 
-enum Naming {
-    /// `part-00000` and `_SUCCESS`
-    Hadoop,
-    /// `000000_0`
-    Hive,
-    /// After the files that are there, and unlike any other job's.
-    Appended,
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            rows: RowFormat::Hive,
+            zone: Tz::UTC,
+            hash_joins: true,
+            small_job_bytes: SMALL_JOB_BYTES,
+        }
+    }
 }
 
 /// What planning a statement draws on.
 struct Planner<'a> {
     catalog: Catalog<'a>,
+    /// Acts for the user.
     client: &'a Client,
-    session: &'a SessionState,
-    database: &'a str,
+    engine: &'a SessionState,
+    session: &'a Session,
+    zone: Tz,
+    job: JobId,
 }
 
-impl Job {
-    pub fn parse(work: &Work) -> Result<Self> {
-        Ok(Self(match work {
-            Work::Sql { statement, database } => Request::Sql {
-                statement: hiveql::parse(statement, database)?,
-                database: database.clone(),
-            },
+/// What a statement loads from the client's own disk, which the client must upload first.
+pub fn local_source(statement: &str) -> Option<String> {
+    statement.trim_start().get(..4).filter(|start| start.eq_ignore_ascii_case("load"))?;
+    match hiveql::parse(statement, catalog::DEFAULT_DATABASE).ok()?.tree {
+        Statement::Load { source, is_local: true, .. } => Some(source),
+        _ => None,
+    }
+}
+
+impl Plan {
+    /// Plans against the `pinned` catalog, or without one against the catalog as it is now.
+    /// Also returns the records to pin. `client` acts for the user.
+    pub async fn new(
+        work: &Work,
+        job: JobId,
+        client: &Client,
+        engine: &SessionState,
+        pinned: Option<Vec<Record>>,
+    ) -> Result<(Self, Vec<Record>)> {
+        let plan = match work {
+            Work::Sql { statement, session } => {
+                return Self::of_statement(statement, session, job, client, engine, pinned).await;
+            }
             Work::Clean { inputs, output, pattern, field } => {
-                Request::Builtin(builtin::clean(inputs, output, pattern, *field)?.into())
+                builtin::clean(inputs, output, pattern, *field)
             }
             Work::Count { inputs, output, key, top } => {
-                Request::Builtin(builtin::count(inputs, output.as_ref(), key, *top)?.into())
+                builtin::count(inputs, output.as_ref(), key, *top)
             }
-        }))
+            Work::Stream(streaming) => streaming::plan(streaming),
+        };
+        Ok((plan?.optimized(client, engine)?, Vec::new()))
     }
 
-    /// The records that [`Job::plan`] needs.
-    pub fn catalog_prefixes(&self) -> Vec<String> {
-        let Request::Sql { statement, database } = &self.0 else { return Vec::new() };
-        let of_table = |name: &TableName| {
-            vec![catalog::database_key(&name.database), name.key(), name.partitions_prefix()]
-        };
-        let of_query =
-            |query| query::tables(query, database).iter().flat_map(of_table).collect::<Vec<_>>();
-        let prefixes = match statement {
-            Statement::Query(query)
-            | Statement::Insert { target: Target::Directory(..), query, .. } => of_query(query),
-            Statement::Insert { target: Target::Table(name, _), query, .. } => {
-                [of_table(name), of_query(query)].concat()
-            }
-            Statement::CreateTable(table) => {
-                [of_table(&table.name), table.query.as_deref().map(of_query).unwrap_or_default()]
-                    .concat()
-            }
-            Statement::CreateDatabase { name, .. } | Statement::Use(name) => {
-                vec![catalog::database_key(name)]
-            }
-            Statement::ShowTables(name) => {
-                vec![catalog::database_key(name), catalog::tables_prefix(name)]
-            }
-            Statement::DropDatabase { name, .. } => {
-                vec![
-                    catalog::database_key(name),
-                    catalog::tables_prefix(name),
-                    catalog::partitions_prefix(name),
-                ]
-            }
-            Statement::DropTable { name, .. }
-            | Statement::AddPartitions { table: name, .. }
-            | Statement::DropPartitions { table: name, .. }
-            | Statement::ShowPartitions(name) => of_table(name),
-            Statement::ShowDatabases => vec![catalog::DATABASES.to_owned()],
-        };
-        BTreeSet::from_iter(prefixes).into_iter().collect()
-    }
-
-    /// `client` acts for the user.
-    pub async fn plan(
-        self,
-        records: &[Record],
+    async fn of_statement(
+        text: &str,
+        session: &Session,
+        job: JobId,
         client: &Client,
-        session: &SessionState,
-    ) -> Result<Plan> {
-        let mut plan = match self.0 {
-            Request::Builtin(plan) => *plan,
-            Request::Sql { statement, database } => {
-                Planner { catalog: Catalog::new(records), client, session, database: &database }
-                    .plan(statement)
-                    .await?
+        engine: &SessionState,
+        pinned: Option<Vec<Record>>,
+    ) -> Result<(Self, Vec<Record>)> {
+        let (zone, mut prefixes) =
+            (settings::zone(session)?, BTreeSet::from_iter(pinned.as_ref().map(|_| String::new())));
+        loop {
+            let statement = hiveql::parse(text, &session.database)?;
+            prefixes.extend(
+                statement.tables.iter().flat_map(|name| Catalog::prefixes(name, session.id)),
+            );
+            let mut records = match &pinned {
+                Some(records) => records.clone(),
+                None if prefixes.is_empty() => Vec::new(),
+                None => client.records(Vec::from_iter(prefixes.clone())).await?,
+            };
+            let planner = Planner {
+                catalog: Catalog::new(&records, &prefixes, session.id),
+                client,
+                engine,
+                session,
+                zone,
+                job,
+            };
+            let (planned, missed) = (planner.plan(statement.tree).await, planner.catalog.missed());
+            if !missed.is_empty() {
+                prefixes.extend(missed);
+                continue;
             }
+            let mut plan = planned?.optimized(client, engine)?;
+            plan.options = Options {
+                rows: session.rows,
+                zone,
+                hash_joins: settings::flag(session, settings::HASH_JOINS) != Some(false),
+                small_job_bytes: session
+                    .settings
+                    .get(settings::SMALL_JOB_BYTES)
+                    .and_then(|bytes| bytes.parse().ok())
+                    .unwrap_or(SMALL_JOB_BYTES),
+            };
+            if pinned.is_none() {
+                plan.summary.notices.extend(planner.unregistered_notices(&plan).await?);
+            }
+            // A rerun needs only the partitions that are read or written.
+            let used = plan.partition_keys()?;
+            records.retain(|record| !catalog::is_partition(record) || used.contains(&record.key));
+            return Ok((plan, records));
+        }
+    }
+
+    fn optimized(mut self, client: &Client, engine: &SessionState) -> Result<Self> {
+        self.queries = self
+            .queries
+            .iter()
+            .map(|query| engine.optimize(query).explained())
+            .collect::<Result<_>>()?;
+        match self.has_node(|node| matches!(node, LogicalPlan::Extension(_)))
+            && !client.user().administers()
+        {
+            true => Err(Error::denied("only administrators may run programs on the cluster")),
+            false => Ok(self),
+        }
+    }
+
+    fn changing(changes: impl IntoIterator<Item = impl Into<Change>>) -> Self {
+        Self { changes: changes.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    fn returning(query: BoundQuery) -> Self {
+        Self {
+            queries: vec![query.plan],
+            columns: query.columns,
+            headers: Some(query.headers),
+            ..Self::default()
+        }
+    }
+
+    fn add(&mut self, changes: impl IntoIterator<Item = impl Into<Change>>) {
+        self.changes.extend(changes.into_iter().map(Into::into));
+    }
+
+    pub fn has_query(&self) -> bool {
+        !self.queries.is_empty()
+    }
+
+    pub fn writes(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+
+    fn has_node(&self, test: impl Fn(&LogicalPlan) -> bool) -> bool {
+        let mut found = false;
+        for query in &self.queries {
+            let _ = query.apply_with_subqueries(|node| {
+                found |= test(node);
+                Ok(TreeNodeRecursion::Continue)
+            });
+        }
+        found
+    }
+
+    fn each_scan(
+        &self,
+        mut visit: impl FnMut(&StoredTable, &[Expr]) -> datafusion::error::Result<()>,
+    ) -> Result<()> {
+        let mut note = |node: &LogicalPlan| {
+            if let LogicalPlan::TableScan(scan) = node
+                && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<StoredTable>()
+            {
+                visit(table, &scan.filters)?;
+            }
+            Ok(TreeNodeRecursion::Continue)
         };
-        plan.query = plan
-            .query
-            .map(|query| session.optimize(&distinct::group_first(query)?))
+        self.queries
+            .iter()
+            .try_for_each(|query| query.apply_with_subqueries(&mut note).map(drop))
+            .explained()
+    }
+
+    fn partition_keys(&self) -> Result<HashSet<String>> {
+        let expected = self.changes.iter().filter_map(|change| match change {
+            Change::Cluster(Operation::ExpectRecord { key, .. }) => Some(key.clone()),
+            _ => None,
+        });
+        let mut keys = HashSet::from_iter(expected);
+        self.each_scan(|stored, filters| {
+            if let Some((name, table)) = &stored.definition {
+                keys.extend(
+                    stored
+                        .prune(filters)?
+                        .iter()
+                        .map(|part| name.partition_key(&table.partition_name(&part.values))),
+                );
+            }
+            Ok(())
+        })?;
+        Ok(keys)
+    }
+
+    /// What to pin, each with whether it may be missing: a partition's directory may.
+    pub fn inputs(&self) -> Result<HashMap<Uri, bool>> {
+        let mut inputs = HashMap::new();
+        self.each_scan(|table, filters| {
+            inputs.extend(
+                table
+                    .prune(filters)?
+                    .into_iter()
+                    .map(|part| (part.location.clone(), !part.values.is_empty())),
+            );
+            Ok(())
+        })?;
+        Ok(inputs)
+    }
+
+    /// Checks that what was pinned exists.
+    pub fn check_inputs(&mut self, pinned: &Inputs) -> Result<()> {
+        for (uri, may_be_missing) in
+            self.inputs()?.into_iter().filter(|(uri, _)| matches!(pinned.get(uri), Some(None)))
+        {
+            if !may_be_missing {
+                return Err(Error::no_such_path(uri));
+            }
+            self.summary
+                .notices
+                .push(format!("the partition directory {uri} is missing, and was read as empty"));
+        }
+        Ok(())
+    }
+
+    /// Rows that need no query, with their number.
+    pub fn listing(&self) -> Result<Option<(Vec<u8>, u64)>> {
+        self.listing
+            .as_ref()
+            .map(|columns| Ok((self.spell(columns)?, columns[0].len() as u64)))
             .transpose()
-            .map_err(|error| explain(&error))?;
-        Ok(plan)
+    }
+
+    /// A batch of the result, as the user asked for it.
+    pub fn spell(&self, columns: &[ArrayRef]) -> Result<Vec<u8>> {
+        crate::text::result_rows(columns, &self.columns, self.options.rows)
     }
 }
 
 impl Planner<'_> {
     async fn plan(&self, statement: Statement) -> Result<Plan> {
         match statement {
-            Statement::Query(query) => Ok(Plan::returning(self.query(query)?)),
-            Statement::Insert { target: Target::Directory(path, layout), query, .. } => {
-                self.overwrite_directory(&path, layout, query)
+            Statement::Query(query) => self.bind(&query).map(Plan::returning),
+            Statement::Insert(inserts) => self.insert(inserts),
+            Statement::Explain(statement) => self.explain(
+                Box::pin(self.plan(*statement)).await?.optimized(self.client, self.engine)?,
+            ),
+            Statement::Load { source, is_local, overwrite, table, partition } => {
+                self.load(&source, is_local, overwrite, &table, &partition).await
             }
-            Statement::Insert { target: Target::Table(name, spec), overwrite, query } => {
-                self.insert(&name, &spec, overwrite, query)
+            Statement::CreateDatabase { name, if_not_exists, comment, location, properties } => {
+                self.create_database(&name, if_not_exists, comment, location, properties)
             }
-            Statement::CreateDatabase { name, if_not_exists, comment, location } => {
-                self.create_database(&name, if_not_exists, comment, location)
+            Statement::SetDatabaseProperties(name, properties) => {
+                self.set_database_properties(&name, properties)
             }
             Statement::DropDatabase { name, if_exists, cascade } => {
                 self.drop_database(&name, if_exists, cascade).await
             }
-            Statement::Use(name) => self
-                .catalog
-                .database(&name)
-                .map(|_| Plan { database: Some(name), ..Plan::default() }),
+            Statement::Use(name) => self.catalog.database(&name).map(|_| Plan {
+                summary: Summary { database: Some(name), ..Summary::default() },
+                ..Plan::default()
+            }),
             Statement::CreateTable(table) => self.create_table(*table).await,
-            Statement::DropTable { name, if_exists, purge } => {
-                self.drop_table(&name, if_exists).map(|plan| plan.purging(purge))
+            Statement::CreateView(view) => self.create_view(*view),
+            Statement::Drop { name, is_view, if_exists, purge } => {
+                self.drop(&name, is_view, if_exists, purge)
             }
+            Statement::Alter(name, spec, alteration) => self.alter(&name, &spec, alteration).await,
             Statement::AddPartitions { table, if_not_exists, partitions } => {
                 self.add_partitions(&table, if_not_exists, partitions).await
             }
             Statement::DropPartitions { table, if_exists, specs, purge } => {
-                self.drop_partitions(&table, if_exists, &specs).map(|plan| plan.purging(purge))
+                self.drop_partitions(&table, if_exists, &specs, purge)
             }
-            Statement::ShowDatabases => self.show_databases(),
-            Statement::ShowTables(database) => self.show_tables(&database),
-            Statement::ShowPartitions(name) => self.show_partitions(&name),
+            Statement::Truncate(name, spec) => self.truncate(&name, &spec),
+            Statement::CheckPartitions { table, repair } => {
+                self.check_partitions(&table, repair).await
+            }
+            Statement::Show(show) => self.show(show),
+            Statement::Tend(name) => self.catalog.table(&name).map(|_| Plan::default()),
+            Statement::EndSession => self.end_session().await,
         }
+    }
+
+    fn bind(&self, query: &syntax::Query) -> Result<BoundQuery> {
+        Binder::new(
+            &self.catalog,
+            self.session,
+            &self.client.user().name,
+            self.zone,
+            self.job.started_ms(),
+        )
+        .bind(query)
+    }
+
+    /// Holds the sessions' temporary tables, and results on their way to a client's disk.
+    fn scratch(&self) -> Result<Path> {
+        Path::home(&self.client.user().name)?.child(".sessions")
     }
 }
 
-impl Plan {
-    fn returning(query: LogicalPlan) -> Self {
-        Self { query: Some(query), ..Self::default() }
+fn exists_already(allowed: bool, what: String) -> Result<Plan> {
+    match allowed {
+        true => Ok(Plan::default()),
+        false => Err(Error::new(
+            ErrorKind::Exists,
+            format!("{what} already exists; drop it, or add IF NOT EXISTS"),
+        )),
     }
-
-    fn changing(changes: Vec<Operation>) -> Self {
-        Self { changes, ..Self::default() }
-    }
-
-    /// With `purge`, what would go to the trash is deleted.
-    fn purging(mut self, purge: bool) -> Self {
-        for change in self.changes.iter_mut().filter(|_| purge) {
-            if let Operation::Trash { path, missing_ok } = change {
-                *change = Operation::Delete {
-                    path: path.clone(),
-                    recursive: true,
-                    missing_ok: *missing_ok,
-                };
-            }
-        }
-        self
-    }
-
-    pub fn has_query(&self) -> bool {
-        self.query.is_some()
-    }
-
-    /// The names of the result's columns, if rows go to the user.
-    pub fn columns(&self) -> Option<Vec<String>> {
-        let query = self.query.as_ref().filter(|_| self.output.is_none())?;
-        Some(query.schema().fields().iter().map(|field| field.name().clone()).collect())
-    }
-
-    /// The paths to pin, each with whether it may be missing: a partition's may.
-    pub fn inputs(&self) -> Result<HashMap<Path, bool>> {
-        let mut inputs = HashMap::new();
-        let note = |node: &LogicalPlan| -> PlanResult<_> {
-            if let LogicalPlan::TableScan(scan) = node
-                && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<TextTable>()
-            {
-                let partitions = table.prune(&scan.filters)?.into_iter();
-                inputs.extend(
-                    partitions.map(|partition| {
-                        (partition.location.clone(), !partition.values.is_empty())
-                    }),
-                );
-            }
-            Ok(TreeNodeRecursion::Continue)
-        };
-        self.query
-            .as_ref()
-            .map(|query| query.apply_with_subqueries(note))
-            .transpose()
-            .map_err(|error| explain(&error))?;
-        Ok(inputs)
-    }
-
-    /// Checks that what was pinned exists.
-    pub fn check_inputs(&mut self, pinned: &[Input]) -> Result<()> {
-        let inputs = self.inputs()?;
-        for Input { path, .. } in pinned.iter().filter(|input| input.files.is_none()) {
-            if inputs.get(path) != Some(&true) {
-                return Err(Error::no_such_path(path));
-            }
-            self.notices
-                .push(format!("the partition directory {path} is missing, and was read as empty"));
-        }
-        Ok(())
-    }
-
-    /// The query over the pinned files. It has one partition, which yields the result, or for a
-    /// plan that writes the [`Written`] files. `session` must hold an `Environment`,
-    /// and is left with the settings under which the plan may be cut into stages.
-    pub async fn executable(
-        &self,
-        session: &mut SessionState,
-        pinned: Vec<Input>,
-        parallelism: Parallelism,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let query =
-            self.query.as_ref().ok_or_else(|| Error::invalid("the statement has no query"))?;
-        let files =
-            pinned.into_iter().map(|input| (input.path, input.files.unwrap_or_default())).collect();
-        let (Parallelism::Threads(partitions) | Parallelism::Slots(partitions)) = parallelism;
-        session.config_mut().set_extension(Arc::new(Pinned { files, parallelism }));
-        session.config_mut().options_mut().execution.target_partitions = partitions;
-        let planned = session.query_planner().create_physical_plan(query, session).await;
-        let mut plan = planned.map_err(|error| explain(&error))?;
-        if let Some(output) = &self.output {
-            plan = Arc::new(WriteExec::new(plan, output.shape.clone()));
-        }
-        if plan.output_partitioning().partition_count() > 1 {
-            plan = Arc::new(CoalescePartitionsExec::new(plan));
-        }
-        Ok(plan)
-    }
-
-    /// The operations that give the job its effect.
-    pub fn commit(
-        &self,
-        job: JobId,
-        lease: LeaseId,
-        mut written: Vec<Written>,
-    ) -> Result<Vec<Operation>> {
-        let mut operations = self.changes.clone();
-        let Some(Output { directory, naming, .. }) = &self.output else { return Ok(operations) };
-        written.retain(|file| file.rows > 0);
-        written.sort_by_key(|file| file.partition);
-        let empty =
-            Content { replication: WriteOptions::default().replication, blocks: Vec::new() };
-        let mut contents: Vec<Content> = written.into_iter().map(|file| file.content).collect();
-        // Scripts read `DIRECTORY/*`, which must match something.
-        if contents.is_empty() && !matches!(naming, Naming::Appended) {
-            contents.push(empty.clone());
-        }
-        let name = |number: usize| match naming {
-            Naming::Hadoop => format!("part-{number:05}"),
-            Naming::Hive => format!("{number:06}_0"),
-            Naming::Appended => format!("{job}_{number:06}"),
-        };
-        let marker = matches!(naming, Naming::Hadoop).then(|| ("_SUCCESS".to_owned(), empty));
-        for (name, content) in (0..).map(name).zip(contents).chain(marker) {
-            operations.push(Operation::CreateFile {
-                path: directory.child(&name)?,
-                lease,
-                content,
-                overwrite: false,
-            });
-        }
-        Ok(operations)
-    }
-}
-
-fn make_directories(path: &Path) -> Operation {
-    Operation::MakeDirectory { path: path.clone(), parents: true }
 }

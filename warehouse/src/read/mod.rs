@@ -1,10 +1,15 @@
-//! Text files as a DataFusion table.
+//! Files as a DataFusion table.
 
+mod bounds;
+mod columnar;
+mod orc;
+mod parquet;
 mod prefilter;
 mod source;
 mod splits;
 mod table;
+mod text;
 
 pub use self::source::{Scan, holders};
 pub use self::splits::{Parallelism, Split};
-pub use self::table::{Pinned, TextTable};
+pub use self::table::{FILE_NAME, Part, Pinned, StoredTable, partition_column};

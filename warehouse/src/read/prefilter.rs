@@ -2,9 +2,10 @@
 
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
+use kerf_scan::java_regex::required_literals;
 use kerf_scan::literals::Literals;
 
-use crate::functions::{EXCERPTS, RLIKE, required_literals};
+use crate::functions::EXCERPTS;
 
 /// `is_stored_text` says whether a column's value stands in the line as it is.
 pub fn required(filter: &Expr, is_stored_text: &impl Fn(&str) -> bool) -> Option<Literals> {
@@ -31,7 +32,7 @@ pub fn required(filter: &Expr, is_stored_text: &impl Fn(&str) -> bool) -> Option
             in_line(expr)?;
             list.iter().map(|item| Literals::exact(text(item)?)).reduce(Literals::either)?
         }
-        Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == RLIKE => {
+        Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "rlike" => {
             in_line(args.first()?).and_then(|()| required_literals(text(args.get(1)?)?))
         }
         _ => None,

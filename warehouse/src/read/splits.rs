@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use kerf_client::DataFile;
 use kerf_protocol::NodeId;
-use kerf_protocol::namenode::File;
 use kerf_scan::LINE_BYTES_MAX;
 use serde::{Deserialize, Serialize};
 
@@ -21,21 +21,30 @@ pub enum Parallelism {
     Slots(usize),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Split {
-    /// Only the blocks that the range's lines can touch.
-    pub file: File,
-    /// Where the first of those starts in the whole file.
-    pub first_block_start: u64,
-    pub range: Range<u64>,
-    /// The nodes that hold all of the range.
-    pub holders: Vec<NodeId>,
-    pub partition_values: Vec<String>,
+/// How a file may be cut.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cuts {
+    Nowhere,
+    AtLines,
+    /// A reader takes the groups of rows that start in its range, and needs the file's footer.
+    AtGroups,
 }
 
-/// Returns at least one task, which may have nothing to read.
-pub fn deal(files: &[(&File, &[String])], parallelism: Parallelism) -> Vec<Vec<Split>> {
-    let total: u64 = files.iter().map(|(file, _)| file.bytes()).sum();
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    /// With only the blocks that the reader can touch.
+    pub file: DataFile,
+    pub range: Range<u64>,
+    /// The nodes that hold the range, or the start of a file that is not cut. None for an object.
+    pub holders: Vec<NodeId>,
+    pub partition_values: Vec<String>,
+    /// Its place among the scan's formats.
+    pub format: usize,
+}
+
+/// Takes each file as one split. Returns at least one task, which may have nothing to read.
+pub fn deal(files: Vec<(Split, Cuts)>, parallelism: Parallelism) -> Vec<Vec<Split>> {
+    let total: u64 = files.iter().map(|(whole, _)| whole.file.bytes).sum();
     let (task_bytes, by_holder) = match parallelism {
         Parallelism::Threads(threads) => (total.div_ceil(threads as u64), false),
         Parallelism::Slots(slots) => {
@@ -46,33 +55,50 @@ pub fn deal(files: &[(&File, &[String])], parallelism: Parallelism) -> Vec<Vec<S
 
     let mut tasks: Vec<Vec<Split>> = Vec::new();
     let (mut room, mut task_holders) = (0u64, Vec::new());
-    for (file, partition_values) in files {
-        let mut block_start = 0;
-        for (index, located) in file.blocks.iter().enumerate() {
-            let holders: Vec<NodeId> = located.holders.iter().map(|holder| holder.node).collect();
-            let (mut start, block_end) = (block_start, block_start + located.block.bytes);
+    for (mut whole, cuts) in files {
+        let (blocks, mut block_start) = (std::mem::take(&mut whole.file.blocks), 0);
+        for index in 0.. {
+            let holders: Vec<NodeId> = blocks
+                .get(index)
+                .iter()
+                .flat_map(|located| &located.holders)
+                .map(|holder| holder.node)
+                .collect();
+            let block = blocks.get(index).filter(|_| cuts != Cuts::Nowhere);
+            let (mut start, block_end) = (
+                block_start,
+                block.map_or(whole.file.bytes, |located| block_start + located.block.bytes),
+            );
             while start < block_end {
                 task_holders.retain(|node| holders.contains(node));
-                if room == 0 || by_holder && task_holders.is_empty() {
+                if room == 0 || by_holder && task_holders.is_empty() && !holders.is_empty() {
                     tasks.push(Vec::new());
                     (room, task_holders) = (task_bytes, holders.clone());
                 }
-                let end = block_end.min(start + room.next_multiple_of(GRAIN_BYTES));
-                let mut next_start = block_start;
-                let reachable = file.blocks[index..].iter().take_while(|located| {
-                    let start = next_start;
-                    next_start += located.block.bytes;
-                    start <= end + LINE_BYTES_MAX as u64
-                });
-                let split = Split {
-                    file: File { path: file.path.clone(), blocks: reachable.cloned().collect() },
-                    first_block_start: block_start,
-                    range: start..end,
-                    holders: holders.clone(),
-                    partition_values: partition_values.to_vec(),
+                let end = if cuts == Cuts::Nowhere {
+                    block_end
+                } else {
+                    block_end.min(start + room.next_multiple_of(GRAIN_BYTES))
                 };
+                let mut split =
+                    Split { range: start..end, holders: holders.clone(), ..whole.clone() };
+                if cuts == Cuts::AtLines && block.is_some() {
+                    let mut next_start = block_start;
+                    let reachable = blocks[index..].iter().take_while(|located| {
+                        let start = next_start;
+                        next_start += located.block.bytes;
+                        start <= end + LINE_BYTES_MAX as u64
+                    });
+                    (split.file.blocks, split.file.first_block_start) =
+                        (reachable.cloned().collect(), block_start);
+                } else {
+                    split.file.blocks = blocks.clone();
+                }
                 tasks.last_mut().expect("there was room, or a task was added").push(split);
                 (room, start) = (room.saturating_sub(end - start), end);
+            }
+            if block_end >= whole.file.bytes {
+                break;
             }
             block_start = block_end;
         }
@@ -84,7 +110,7 @@ pub fn deal(files: &[(&File, &[String])], parallelism: Parallelism) -> Vec<Vec<S
 mod tests {
     use kerf_protocol::BlockId;
     use kerf_protocol::datanode::Location;
-    use kerf_protocol::namenode::{Block, LocatedBlock};
+    use kerf_protocol::namenode::{Block, File, LocatedBlock};
     use rand::prelude::*;
 
     use super::*;
@@ -116,10 +142,19 @@ mod tests {
             let mut rng = StdRng::seed_from_u64(seed);
             let files: Vec<File> =
                 (0..seed as usize % 6).map(|number| random_file(&mut rng, number)).collect();
-            let inputs: Vec<(&File, &[String])> =
-                files.iter().map(|file| (file, &[][..])).collect();
-            let (local, spread) =
-                (deal(&inputs, Parallelism::Threads(3)), deal(&inputs, Parallelism::Slots(6)));
+            let cuts = [Cuts::AtLines, Cuts::AtGroups][seed as usize % 2];
+            let whole = |file: &File| Split {
+                file: file.clone().into(),
+                range: 0..0,
+                holders: Vec::new(),
+                partition_values: Vec::new(),
+                format: 0,
+            };
+            let inputs: Vec<_> = files.iter().map(|file| (whole(file), cuts)).collect();
+            let (local, spread) = (
+                deal(inputs.clone(), Parallelism::Threads(3)),
+                deal(inputs, Parallelism::Slots(6)),
+            );
             assert!(local.len() <= 3, "seed {seed}");
             for task in &spread {
                 let holds_all =
@@ -130,12 +165,20 @@ mod tests {
                 let mut splits = tasks.iter().flatten().peekable();
                 for file in &files {
                     let mut covered = 0;
-                    while let Some(split) = splits.next_if(|split| split.file.path == file.path) {
+                    while let Some(split) = splits.next_if(|split| split.file.uri.path == file.path)
+                    {
                         assert_eq!(split.range.start, covered, "seed {seed}");
                         covered = split.range.end;
                         let needed = file.bytes().min(covered + LINE_BYTES_MAX as u64 + 1);
                         assert!(
-                            split.first_block_start + split.file.bytes() >= needed,
+                            split.file.first_block_start
+                                + split
+                                    .file
+                                    .blocks
+                                    .iter()
+                                    .map(|located| located.block.bytes)
+                                    .sum::<u64>()
+                                >= needed,
                             "seed {seed}"
                         );
                     }

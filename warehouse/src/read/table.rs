@@ -1,11 +1,11 @@
 //! A table for the planner: its columns, which partitions a filter needs, and their scan.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use chrono_tz::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, internal_datafusion_err};
 use datafusion::error::Result as PlanResult;
@@ -13,44 +13,110 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
-use kerf_protocol::namenode::File;
-use kerf_protocol::{Error, Path, Result};
+use kerf_client::{DataFile, Uri};
+use kerf_protocol::Result;
 use kerf_scan::literals::Literals;
-use kerf_scan::{Column, ColumnType, Layout};
+use kerf_scan::{Column, Source, Type};
 
-use super::{Parallelism, Scan, prefilter, splits};
-use crate::catalog::{Partition, TableColumn};
+use super::bounds::Bounds;
+use super::splits::{self, Cuts};
+use super::{Parallelism, Scan, Split, prefilter};
+use crate::catalog::{NULL_PARTITION, Partition, Table, TableColumn, TableName};
+use crate::compression::Compression;
 use crate::environment::Environment;
 use crate::failure::carry;
 use crate::functions::convert;
+use crate::plan::Inputs;
+use crate::storage::Format;
 
-const COMPRESSED: [&str; 9] = ["gz", "bz2", "zst", "xz", "zip", "lz4", "lzo", "snappy", "deflate"];
+/// Every table has this column, which `*` leaves out.
+pub const FILE_NAME: &str = "input__file__name";
 
 /// The files of a job, as of its start. An extension of the session's configuration.
 pub struct Pinned {
-    pub files: HashMap<Path, Vec<File>>,
+    pub inputs: Arc<Inputs>,
     pub parallelism: Parallelism,
+    pub zone: Tz,
+}
+
+/// A partition, or the one directory of a table that has none.
+#[derive(Debug)]
+pub struct Part {
+    pub values: Vec<String>,
+    pub location: Uri,
+    /// Its place among the table's formats.
+    pub format: usize,
 }
 
 #[derive(Debug)]
-pub struct TextTable {
-    pub layout: Layout,
+pub struct StoredTable {
+    /// Of a table in the catalog.
+    pub definition: Option<(TableName, Table)>,
+    pub formats: Vec<Format>,
     pub columns: Vec<Column>,
     pub partitioned_by: Vec<TableColumn>,
-    /// A table without partition columns has one for each of its paths.
-    pub partitions: Vec<Partition>,
+    pub parts: Vec<Part>,
     /// Lines without these are left out, whatever the filter.
     pub required: Option<Literals>,
 }
 
-impl TextTable {
-    /// The partitions that pass the filters.
-    pub fn prune(&self, filters: &[Expr]) -> PlanResult<Vec<&Partition>> {
-        let mut kept: Vec<&Partition> = self.partitions.iter().collect();
+/// As in Hive, a string keeps the name of the partition for NULL.
+pub fn partition_column<'a>(
+    values: impl IntoIterator<Item = &'a String>,
+    kind: &Type,
+) -> Result<ArrayRef> {
+    let values: StringArray = values
+        .into_iter()
+        .map(|value| Some(value).filter(|value| kind.is_text() || *value != NULL_PARTITION))
+        .collect();
+    convert(&(Arc::new(values) as ArrayRef), &Type::String, kind, Tz::UTC)
+}
+
+impl StoredTable {
+    pub fn new(
+        name: &TableName,
+        table: &Table,
+        partitions: Vec<(String, Partition)>,
+    ) -> Result<Self> {
+        let mut formats = vec![table.storage.format(&table.columns, &table.properties)?];
+        let mut parts = Vec::from_iter(table.partitioned_by.is_empty().then(|| Part {
+            values: Vec::new(),
+            location: table.location.clone(),
+            format: 0,
+        }));
+        for (_, Partition { values, location, storage }) in partitions {
+            let own = storage
+                .map(|storage| storage.format(&table.columns, &table.properties))
+                .transpose()?;
+            let format = own.map_or(0, |own| {
+                formats.iter().position(|known| *known == own).unwrap_or_else(|| {
+                    formats.push(own);
+                    formats.len() - 1
+                })
+            });
+            parts.push(Part { values, location, format });
+        }
+        let column = |(place, column): (usize, &TableColumn)| Column {
+            name: column.name.clone(),
+            source: Source::Field(place),
+            kind: column.kind.clone(),
+        };
+        Ok(Self {
+            definition: Some((name.clone(), table.clone())),
+            formats,
+            columns: table.columns.iter().enumerate().map(column).collect(),
+            partitioned_by: table.partitioned_by.clone(),
+            parts,
+            required: None,
+        })
+    }
+
+    /// The parts that pass the filters.
+    pub fn prune(&self, filters: &[Expr]) -> PlanResult<Vec<&Part>> {
+        let mut kept: Vec<&Part> = self.parts.iter().collect();
         for filter in filters.iter().filter_map(|filter| self.partition_filter(filter)) {
             let column = |(place, column): (usize, &TableColumn)| {
-                let values = kept.iter().map(|partition| &partition.values[place]);
-                convert(&(Arc::new(StringArray::from_iter_values(values)) as ArrayRef), column.kind)
+                partition_column(kept.iter().map(|part| &part.values[place]), &column.kind)
             };
             let columns = self.partitioned_by.iter().enumerate().map(column).collect::<Result<_>>();
             let batch =
@@ -68,18 +134,16 @@ impl TextTable {
     }
 
     fn partition_schema(&self) -> Schema {
-        let fields = self
-            .partitioned_by
-            .iter()
-            .map(|column| Field::new(&column.name, column.kind.data_type(), true));
-        Schema::new(fields.collect::<Vec<_>>())
+        Schema::new(Vec::from_iter(
+            self.partitioned_by.iter().map(|column| column.kind.field(&column.name)),
+        ))
     }
 
     /// `None` unless the partition columns alone decide the filter.
     fn partition_filter(&self, filter: &Expr) -> Option<Arc<dyn PhysicalExpr>> {
         let schema = DFSchema::try_from(self.partition_schema())
             .ok()
-            .filter(|_| filter.any_column_refs())?;
+            .filter(|_| filter.any_column_refs() && !filter.is_volatile())?;
         create_physical_expr(
             &unnormalize_col(filter.clone()),
             &schema,
@@ -88,18 +152,49 @@ impl TextTable {
         )
         .ok()
     }
+
+    /// The columns that are the same in all of a file.
+    fn constants(&self) -> Vec<TableColumn> {
+        self.partitioned_by
+            .iter()
+            .cloned()
+            .chain([TableColumn::new(FILE_NAME, Type::String)])
+            .collect()
+    }
+
+    fn whole(&self, file: &DataFile, part: &Part) -> Result<(Split, Cuts)> {
+        let cuts = match &self.formats[part.format] {
+            Format::Text(layout) => {
+                let compression = Compression::of_file(file.uri.path.name())
+                    .map_err(|error| error.about(format!("`{}'", file.uri)))?;
+                if compression.is_some() || layout.footer_lines > 0 {
+                    Cuts::Nowhere
+                } else {
+                    Cuts::AtLines
+                }
+            }
+            Format::Parquet | Format::Orc => Cuts::AtGroups,
+        };
+        Ok((
+            Split {
+                file: file.clone(),
+                range: 0..file.bytes,
+                holders: Vec::new(),
+                partition_values: part.values.clone(),
+                format: part.format,
+            },
+            cuts,
+        ))
+    }
 }
 
 #[async_trait]
-impl TableProvider for TextTable {
+impl TableProvider for StoredTable {
     fn schema(&self) -> SchemaRef {
-        let stored = self
-            .columns
-            .iter()
-            .map(|column| Arc::new(Field::new(&column.name, column.kind.data_type(), true)));
-        Arc::new(Schema::new(
-            stored.chain(self.partition_schema().fields().to_vec()).collect::<Vec<_>>(),
-        ))
+        let stored = self.columns.iter().map(|column| column.kind.field(&column.name));
+        Arc::new(Schema::new(Vec::from_iter(
+            stored.chain(self.constants().iter().map(|column| column.kind.field(&column.name))),
+        )))
     }
 
     fn table_type(&self) -> TableType {
@@ -124,56 +219,42 @@ impl TableProvider for TextTable {
         filters: &[Expr],
         _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let pinned = session.config().get_extension::<Pinned>();
         let unpinned = || internal_datafusion_err!("an input was not pinned");
-        let pinned = pinned.ok_or_else(unpinned)?;
+        let pinned = session.config().get_extension::<Pinned>().ok_or_else(unpinned)?;
         let mut files = Vec::new();
-        for partition in self.prune(filters)? {
-            for file in pinned.files.get(&partition.location).ok_or_else(unpinned)? {
-                refuse_compressed(&file.path).map_err(carry)?;
-                files.push((file, &partition.values[..]));
+        for part in self.prune(filters)? {
+            for file in pinned.inputs.get(&part.location).ok_or_else(unpinned)?.iter().flatten() {
+                files.push(self.whole(file, part).map_err(carry)?);
             }
         }
 
-        let all = Vec::from_iter(0..self.columns.len() + self.partitioned_by.len());
+        let constants = self.constants();
+        let all = Vec::from_iter(0..self.columns.len() + constants.len());
         let wanted = projection.unwrap_or(&all);
         if !wanted.is_sorted() {
             return Err(internal_datafusion_err!("a scan's columns are out of order"));
         }
-        let partition_places =
-            wanted.iter().filter_map(|index| index.checked_sub(self.columns.len()));
+        let columns: Vec<_> =
+            wanted.iter().filter_map(|index| self.columns.get(*index).cloned()).collect();
         let is_stored_text = |name: &str| {
-            self.columns
-                .iter()
-                .any(|column| column.name == name && column.kind == ColumnType::String)
+            self.columns.iter().any(|column| column.name == name && column.kind == Type::String)
         };
         let literals = filters.iter().map(|filter| prefilter::required(filter, &is_stored_text));
         let scan = Scan {
-            layout: self.layout.clone(),
-            columns: wanted.iter().filter_map(|index| self.columns.get(*index).cloned()).collect(),
-            partition_columns: partition_places
-                .map(|place| {
-                    (
-                        self.partitioned_by[place].name.clone(),
-                        self.partitioned_by[place].kind,
-                        place,
-                    )
-                })
+            formats: self.formats.clone(),
+            constants: wanted
+                .iter()
+                .filter_map(|index| index.checked_sub(self.columns.len()))
+                .map(|place| (constants[place].clone(), place))
                 .collect(),
             literals: literals.fold(self.required.clone(), Literals::both),
+            bounds: filters.iter().filter_map(|filter| Bounds::of(filter, &columns)).collect(),
+            zone: pinned.zone,
+            row_bytes: self.columns.len().max(1) as u64
+                * if matches!(self.formats[0], Format::Text(_)) { 10 } else { 3 },
+            columns,
         };
         Ok(Arc::new(scan)
-            .plan(splits::deal(&files, pinned.parallelism), Environment::of(session.config())?))
-    }
-}
-
-fn refuse_compressed(path: &Path) -> Result<()> {
-    match path.name().rsplit_once('.') {
-        Some((_, extension)) if COMPRESSED.contains(&extension.to_ascii_lowercase().as_str()) => {
-            Err(Error::invalid(format!(
-                "`{path}': jobs do not read compressed files; upload it unpacked, since kerf compresses what it stores"
-            )))
-        }
-        _ => Ok(()),
+            .plan(splits::deal(files, pinned.parallelism), Environment::of(session.config())?))
     }
 }

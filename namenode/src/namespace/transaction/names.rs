@@ -83,11 +83,7 @@ impl Transaction<'_> {
         let inode = self.set_entry(from, None, true)?;
         self.set_entry(to, inode, true)?;
         for (lease, open) in self.writers_within(from) {
-            let moved = open
-                .names()
-                .skip(from.depth())
-                .try_fold(to.clone(), |path, name| path.child(name))?;
-            self.set_writer(lease, Some(moved));
+            self.set_writer(lease, Some(open.moved(from, to)?));
         }
         Ok(())
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use kerf_protocol::{Error, Result};
-use kerf_scan::literals::Literals;
+
+use crate::literals::Literals;
 
 const CACHED_MAX: usize = 64;
 /// Java's POSIX classes, which are ASCII only.
@@ -40,6 +41,17 @@ impl JavaRegex {
 
     fn new(pattern: &str) -> Result<Self> {
         let (translated, possessive) = translate(pattern);
+        Self::compile(pattern, translated, possessive)
+    }
+
+    /// One that matches only all of a text.
+    pub fn whole(pattern: &str) -> Result<Self> {
+        Self::new(pattern)?;
+        let (translated, possessive) = translate(pattern);
+        Self::compile(pattern, format!(r"\A(?:{translated})\z"), possessive)
+    }
+
+    fn compile(pattern: &str, translated: String, possessive: bool) -> Result<Self> {
         if !possessive && let Ok(regex) = regex::Regex::new(&translated) {
             let groups = RefCell::new(regex.capture_locations());
             return Ok(Self::Plain(regex, groups));
@@ -81,6 +93,36 @@ impl JavaRegex {
         }
     }
 
+    /// All groups of the first match at or after `from`.
+    pub fn groups_at(&self, text: &str, from: usize) -> Result<Option<Vec<Option<Range<usize>>>>> {
+        Ok(match self {
+            Self::Plain(regex, _) => regex
+                .captures_at(text, from)
+                .map(|groups| groups.iter().map(|group| Some(group?.range())).collect()),
+            Self::Backtracking(regex) => {
+                let groups = regex.captures_from_pos(text, from).map_err(gave_up)?;
+                groups.map(|groups| groups.iter().map(|group| Some(group?.range())).collect())
+            }
+        })
+    }
+
+    /// Visits the matches that Java finds, one after another.
+    pub fn each_match(
+        &self,
+        text: &str,
+        mut visit: impl FnMut(Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut from = 0;
+        while from <= text.len()
+            && let Some(found) = self.find(text, from)?
+        {
+            let step = text[found.end..].chars().next().map_or(1, char::len_utf8);
+            from = found.end + if found.is_empty() { step } else { 0 };
+            visit(found)?;
+        }
+        Ok(())
+    }
+
     /// A group of the first match. The inner `None` is for a group that took no part in it.
     pub fn group<'a>(&self, text: &'a str, group: usize) -> Result<Option<Option<&'a str>>> {
         Ok(match self {
@@ -108,13 +150,19 @@ pub fn required_literals(pattern: &str) -> Option<Literals> {
 }
 
 /// Rewrites what Rust's syntax would read differently. Also says if a repeat is possessive.
-fn translate(pattern: &str) -> (String, bool) {
+pub(crate) fn translate(pattern: &str) -> (String, bool) {
     let (mut out, mut rest) = (String::new(), pattern);
     let (mut class_depth, mut possessive) = (0u32, false);
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];
         match next {
             '\\' => rest = translate_escape(rest, &mut out),
+            ']' if class_depth == 1
+                && (out.ends_with('[') || out.ends_with("[^"))
+                && !out.ends_with(r"\[") =>
+            {
+                out.push_str(r"\]")
+            }
             '~' => out.push_str(r"\~"),
             '-' if class_depth > 0 && out.ends_with('-') => out.push_str(r"\-"),
             '.' if class_depth == 0 && !pattern.contains("(?s") => {

@@ -1,0 +1,30 @@
+//! DataFusion, set up for plans that the binder made.
+
+use std::sync::Arc;
+
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+
+use crate::functions::percentile;
+
+/// A session that optimizes, decodes and runs them.
+pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionState {
+    // Scans bring their own parallelism, and dealing batches out would shuffle the lines.
+    config.options_mut().optimizer.enable_round_robin_repartition = false;
+    // DataFusion asks for a store before each scan. Ours uses none, and this one hides the host's files.
+    runtime.register_object_store(
+        ObjectStoreUrl::local_filesystem().as_ref(),
+        Arc::new(object_store::memory::InMemory::new()),
+    );
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_default_features();
+    builder
+        .aggregate_functions()
+        .get_or_insert_default()
+        .extend([true, false].map(percentile::counts));
+    builder.build()
+}
