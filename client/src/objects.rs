@@ -95,13 +95,14 @@ impl Hidden {
 }
 
 fn failure(uri: &Uri, error: object_store::Error) -> Error {
-    use object_store::Error::{NotFound, PermissionDenied, Precondition, Unauthenticated};
+    use object_store::Error::{NotFound, Precondition};
     match error {
         NotFound { .. } => Error::no_such_path(uri),
         Precondition { .. } => {
             Error::invalid(format!("`{uri}' was replaced while it was read; run this again"))
         }
-        PermissionDenied { .. } | Unauthenticated { .. } => {
+        // A listing has no kind of error for this.
+        refusal if refusal.to_string().contains("403 Forbidden") => {
             Error::denied(format!("`{uri}': the object store refuses its configured keys"))
         }
         other => Error::new(

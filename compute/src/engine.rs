@@ -28,6 +28,8 @@ pub struct Engine {
     pub codec: Arc<Codec<BallistaPhysicalExtensionCodec>>,
     pub peers: Arc<Peers>,
     pub session: SessionState,
+    /// Plans jobs that run across the executors.
+    pub spreading_session: SessionState,
     /// Apart from the threads that serve storage and heartbeats, which a busy query must not delay.
     threads: Handle,
 }
@@ -51,6 +53,8 @@ impl Engine {
         let settings = SessionConfig::new_with_ballista()
             // The other way to fetch reports a peer that dies halfway as a fault of the query.
             .with_ballista_shuffle_reader_remote_prefer_flight(true)
+            // The warehouse plans these itself.
+            .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", 0)
             .set_u64("ballista.client.io_retries_times", 1)
             .set_u64("ballista.client.io_retry_wait_time_ms", 100)
             .set_usize(
@@ -74,7 +78,8 @@ impl Engine {
             slots,
             shuffle_directory,
             codec: Arc::new(Codec(BallistaPhysicalExtensionCodec::default())),
-            session: kerf_warehouse::session(settings, runtime),
+            session: kerf_warehouse::session(settings.clone(), runtime.clone(), false),
+            spreading_session: kerf_warehouse::session(settings, runtime, true),
             // It lasts as long as the process, and a runtime cannot be dropped from within another.
             threads: Box::leak(Box::new(threads)).handle().clone(),
         })

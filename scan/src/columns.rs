@@ -103,9 +103,9 @@ pub(crate) fn builder(kind: &Type, syntax: &Syntax, depth: usize) -> Box<dyn Bui
     match syntax {
         Syntax::Json => rewritten(builder, |cell, out| {
             let mut reader = jiter::Jiter::new(cell);
-            let string = if cell.starts_with(b"\"") { reader.next_bytes().ok() } else { None };
-            out.extend(string.unwrap_or(cell));
-            true
+            let string = cell.starts_with(b"\"").then(|| reader.next_str().ok());
+            out.extend(string.flatten().map_or(cell, str::as_bytes));
+            string != Some(None)
         }),
         Syntax::Delimited(_) if *kind == Type::Binary => rewritten(builder, |cell, out| {
             out.extend(BASE64_STANDARD.decode(cell).as_deref().unwrap_or(cell));

@@ -157,16 +157,15 @@ pub(crate) fn json_fields(
 ) -> Option<()> {
     spans.iter_mut().for_each(|field| field.push(Span::Null));
     let mut reader = Jiter::new(&text[object.clone()]);
-    let place_of =
-        |key: &[u8]| names.iter().position(|name| key.eq_ignore_ascii_case(name.as_bytes()));
-    let mut next = reader.next_object_bytes().ok()?.map(place_of);
+    let place_of = |key: &str| names.iter().position(|name| key.eq_ignore_ascii_case(name));
+    let mut next = reader.next_object().ok()?.map(place_of);
     while let Some(place) = next {
         let peek = reader.peek().ok()?;
         let value = json_value(&mut reader, peek, object.start)?;
         if let Some(place) = place {
             *spans[place].last_mut()? = value;
         }
-        next = reader.next_key_bytes().ok()?.map(place_of);
+        next = reader.next_key().ok()?.map(place_of);
     }
     reader.finish().ok()
 }
@@ -182,7 +181,7 @@ pub(crate) fn json_items(text: &[u8], whole: Range<usize>, spans: &mut [Vec<Span
         }
         return Some(());
     };
-    let (mut from, mut has_key) = (whole.start, reader.next_object_bytes().ok()?.is_some());
+    let (mut from, mut has_key) = (whole.start, reader.next_object().ok()?.is_some());
     while has_key {
         let before_value = &text[from..whole.start + reader.current_index()];
         let (open, close) =
@@ -191,7 +190,7 @@ pub(crate) fn json_items(text: &[u8], whole: Range<usize>, spans: &mut [Vec<Span
         let peek = reader.peek().ok()?;
         values.push(json_value(&mut reader, peek, whole.start)?);
         from = whole.start + reader.current_index();
-        has_key = reader.next_key_bytes().ok()?.is_some();
+        has_key = reader.next_key().ok()?.is_some();
     }
     Some(())
 }

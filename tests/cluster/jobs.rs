@@ -76,7 +76,7 @@ fn mistakes_get_one_line_and_leave_nothing() {
         ("clean --input /in --output /new/out --regex (a", "`(a' is not a valid regex"),
         ("count --input /in --key-regex [a", "is not a valid regex"),
         ("count --input /in --field 0", "fields count from 1"),
-        ("clean --input /packed --output /new/out --contains a", "compressed"),
+        ("clean --input /packed --output /new/out --contains a", "does not unpack"),
         ("clean --input /wide --output /new/out --contains a", "UTF-16"),
         ("show job_1_1", "there is no job_"),
     ] {

@@ -33,6 +33,14 @@ fn a_user_changes_only_what_is_theirs_and_sees_only_their_own_jobs() {
     ] {
         refusal(guest(&["sql", "-e", statement]), "Permission denied");
     }
+    refusal(
+        guest(&["sql", "-e", "SELECT * FROM (SELECT TRANSFORM (s) USING 'id' FROM t) u"]),
+        "only administrators",
+    );
+    refusal(
+        guest(&["job", "stream", "-input", "/logs", "-output", "out", "-mapper", "id"]),
+        "only administrators",
+    );
     for command in ["-rm /logs/day", "-mv /logs /mine", "-put -f - /logs/day", "-mkdir /logs/new"] {
         refusal(
             guest(&Vec::from_iter(["fs"].into_iter().chain(command.split(' ')))),

@@ -11,7 +11,7 @@ fn with_visits() -> Cluster {
 fn expressions_give_hives_answers() {
     let cluster = Cluster::single();
     for (expressions, want) in [
-        ("7/2, 1/0, 7%0, -7%2, '7'+1, 10000000.0 * 1", "3.5|NULL|NULL|-1|8.0|1.0E7"),
+        ("7/2, 1/0, 7%0, -7%2, '7'+1, 10000000D * 1", "3.5|NULL|NULL|-1|8.0|1.0E7"),
         (
             "'10' > 9, '10' > '9', 'x' = 0, NULL <=> NULL, 1 == 1, !(1 = 2)",
             "true|false|NULL|true|true|true",
@@ -153,15 +153,15 @@ fn mistakes_get_one_line_and_leave_nothing() {
     for (script, cause) in [
         ("SELECT * FROM absent", "Table not found: default.absent"),
         ("SELECT * FROM gone", "`/gone': No such file or directory"),
-        ("SELECT nothing FROM visits", "No field named nothing"),
+        ("SELECT nothing FROM visits", "Invalid column reference nothing"),
         ("SELECT nothing(n) FROM visits", "Invalid function nothing"),
         ("SELECT FROM WHERE", "Expected"),
         ("SELECT 'open", "Unterminated string"),
         ("USE absent", "Database does not exist"),
         ("SELECT '${day}'", "${day} has no value"),
         ("CREATE TABLE t (s STRING)", "already exists"),
-        ("CREATE TABLE u (d DECIMAL(8,2))", "DECIMAL is not supported"),
-        ("CREATE TABLE u (s STRING) STORED AS ORC", "Expected: TEXTFILE, found: ORC"),
+        ("CREATE TABLE u (d DECIMAL(40,2))", "1 to 38 digits"),
+        ("CREATE TABLE u (s STRING) STORED AS AVRO", "use TEXTFILE, ORC or PARQUET"),
         ("CREATE TABLE u AS SELECT regexp_extract(url, '(') FROM visits", "not a valid regex"),
         ("CREATE TABLE u AS SELECT regexp_extract(url, 'a', 2) FROM visits", "no group 2"),
         ("CREATE TABLE stale AS SELECT 1", "Directory is not empty"),
@@ -170,8 +170,8 @@ fn mistakes_get_one_line_and_leave_nothing() {
         (r"INSERT OVERWRITE TABLE t SELECT 'a\nb'", "holds a line end"),
         (r"INSERT OVERWRITE TABLE t SELECT '\\N'", "would read back as NULL"),
         ("INSERT OVERWRITE DIRECTORY '/' SELECT 1", "cannot be overwritten"),
-        ("SELECT * FROM '/etc/passwd'", "not a valid name"),
-        (&format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)), "at most 50 deep"),
+        ("SELECT * FROM '/etc/passwd'", "Expected: a name"),
+        (&format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)), "at most 100 deep"),
         (&format!("SELECT 1{}", "+1".repeat(50_000)), "at most 500 deep"),
     ] {
         cluster.sql_refused(script, cause);

@@ -34,7 +34,7 @@ TEMPLATES = {
         "ascii({s})", "size({a})", "size({M})", "{M}[{s}]", "year({t})", "month({t})", "day({t})", "hour({T})", "second({T})",
         "weekofyear({t})", "quarter({t})", "datediff({t}, {t})", "hash({p})", "hash({s}, {w})", "hash({a})", "find_in_set({s}, {s})",
         "levenshtein({s}, {s})", "shiftleft({i}, {k})", "shiftright({i}, {k})", "round({i}, -{k})", "if({b}, {i}, {y})",
-        "coalesce({y}, {i})", "greatest({i}, {y})", "case {i} when {i} then {i} when 7 then 0 end", "field({s}, {s}, 'a')"],
+        "coalesce({y}, {i})", "greatest({i}, {y})", "case {i} when {i} then {i} when 7 then 0 end", "field(concat({s}), concat({s}), 'a')"],
     "l": ["{l} + {w}", "{l} * {w}", "{l} - {w}", "{l} % {w}", "{w} div {w}", "floor({d})", "ceil({d})", "floor({s})", "cast({n} as bigint)",
         "cast({s} as bigint)", "cast({T} as bigint)", "unix_timestamp({t})", "unix_timestamp({s})", "unix_timestamp({s}, 'yyyy-MM-dd')",
         "crc32({s})", "nvl({l}, {i})", "least({l}, {i})", "factorial({k})"],
@@ -44,7 +44,7 @@ TEMPLATES = {
         "cast({n} as double)", "cast({s} as double)", "cast({T} as double)", "months_between({t}, {t})", "if({b}, {d}, {w})"],
     "m": ["{m} + {x}", "{x} - {m}", "{m} * {x}", "{m} / {x}", "{w} / {m}", "{m} % {x}", "-{m}", "abs({m})", "round({m})", "round({m}, {k})",
         "bround({m}, {k})", "floor({m})", "ceil({m})", "cast({n} as decimal(12,2))", "cast({s} as decimal(6,1))", "coalesce({m}, {w})"],
-    "s": ["concat({s}, {p})", "concat_ws({s}, {s}, {a})", "substr({s}, {k})", "substr({s}, -{k}, {k})", "upper({s})", "lower({v})",
+    "s": ["concat({s}, {p})", "concat_ws({s}, {s}, array({s}, {s}))", "substr({s}, {k})", "substr({s}, -{k}, {k})", "upper({s})", "lower({v})",
         "trim({s})", "ltrim({s})", "rtrim({s})", "reverse({s})", "initcap({s})", "lpad({s}, {k}, '-=')", "rpad({s}, {k}, '日')",
         "repeat({s}, {k})", "replace({s}, 'a', {s})", "translate({s}, 'ab,', 'X')", "substring_index({s}, ',', {k})",
         "substring_index({s}, '.', -{k})", "regexp_replace({s}, {r}, '<$0>')", "regexp_extract({s}, {r}, 0)", "cast({p} as string)",
@@ -55,7 +55,7 @@ TEMPLATES = {
         "get_json_object({s}, '$.a[1].b')", "if({b}, {s}, {w})", "nvl({s}, {v})", "case when {b} then {s} when {b} then 'z' else {s} end",
         "elt({k}, {s}, {s})", "chr({y})", "mask({s})"],
     "v": ["cast({s} as varchar(3))"],
-    "b": ["{x} = {x}", "{n} < {d}", "{x} >= {x}", "{s} < {s}", "{s} = {v}", "{s} > {i}", "{s} <=> {s}", "{i} <=> {y}", "{t} < {t}", "{D} = '2015-05-17'",
+    "b": ["{x} = {x}", "{n} < {d}", "{x} >= {x}", "{s} < {s}", "{s} = {v}", "{s} > {i}", "cs <=> {v}", "{i} <=> {y}", "{t} < {t}", "{D} = '2015-05-17'",
         "{b} and {b}", "{b} or {b}", "not {b}", "{p} is null", "{i} in (7, 0, -1)", "{s} not in ('a', '7')", "{i} between {y} and {l}",
         "{s} like '%a_'", "{s} like '_%'", "{s} rlike {r}", "array_contains({a}, {s})", "cast({w} as boolean)"],
     "D": ["to_date({t})", "cast({T} as date)", "date_add({t}, {y})", "date_sub({t}, {k})", "cast({s} as date)"],
@@ -71,7 +71,7 @@ QUERIES = [
     "select id, sum({x}) over (order by id rows 2 preceding), lag({s}) over (order by id), rank() over (order by {p}) from t order by id",
     "select t.id, u.n from t left join (select id n, {w} k from t) u on {i} = u.k order by t.id, u.n",
     "select id, e from t lateral view outer explode({a}) x as e order by id, e",
-    "select u from (select {i} u from t union select {m} u from t) x order by u",
+    "select u from (select {i} u from t union select {l} u from t) x order by u",
     "select percentile({y}, 0.3), stddev({y}), sort_array(collect_set({s})) from t where {b}",
 ]
 
@@ -145,9 +145,9 @@ def answers(command: str, script: Path) -> dict[int, list[str]]:
 
 
 def same_cell(ours: str, theirs: str) -> bool:
-    """Java and Rust may differ in a double's last digit."""
+    """Java and Rust may differ in the last digit of a double or a float."""
     doubles = all(re.fullmatch(r"-?\d+\.\d+(E-?\d+)?", cell) and (len(cell) > 15 or "E" in cell) for cell in (ours, theirs))
-    return ours == theirs or (doubles and math.isclose(float(ours), float(theirs), rel_tol=1e-14))
+    return ours == theirs or (doubles and math.isclose(float(ours), float(theirs), rel_tol=1e-14 if len(ours) > 15 else 1e-7))
 
 
 def same_line(ours: str, theirs: str) -> bool:

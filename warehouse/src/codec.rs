@@ -6,10 +6,16 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion_proto::physical_plan::{
+    AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::PhysicalPlanNode;
 use kerf_protocol::wire;
 use serde::{Deserialize, Serialize};
 
+use crate::broadcast::BroadcastExec;
 use crate::environment::Environment;
 use crate::failure::carry;
 use crate::functions::Bound;
@@ -22,6 +28,8 @@ enum Node {
     Scan(Arc<Scan>, Vec<Vec<Split>>),
     Write(Arc<FileShape>),
     Program(Arc<Stage>),
+    /// A join without its sides.
+    Broadcast(Vec<u8>),
     Other(Vec<u8>),
 }
 
@@ -42,6 +50,19 @@ impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
             Node::Write(writer.shape.clone())
         } else if let Some(program) = plan.downcast_ref::<ProgramExec>() {
             Node::Program(program.stage.clone())
+        } else if let Some(BroadcastExec(join)) = plan.downcast_ref() {
+            let empty = join
+                .children()
+                .into_iter()
+                .map(|side| Arc::new(EmptyExec::new(side.schema())) as _)
+                .collect();
+            let mut bytes = Vec::new();
+            PhysicalPlanNode::try_from_physical_plan(
+                replace_children_if_necessary(join.clone(), empty)?,
+                self,
+            )?
+            .try_encode(&mut bytes)?;
+            Node::Broadcast(bytes)
         } else {
             let mut bytes = Vec::new();
             self.0.try_encode(plan, &mut bytes, converter)?;
@@ -64,6 +85,11 @@ impl<C: PhysicalExtensionCodec> PhysicalExtensionCodec for Codec<C> {
             }
             Node::Write(shape) => Ok(Arc::new(WriteExec::new(inputs[0].clone(), shape))),
             Node::Program(stage) => Ok(Arc::new(ProgramExec::new(inputs[0].clone(), stage))),
+            Node::Broadcast(bytes) => {
+                let join =
+                    PhysicalPlanNode::try_decode(&bytes)?.try_into_physical_plan(context, self)?;
+                Ok(Arc::new(BroadcastExec(replace_children_if_necessary(join, inputs.to_vec())?)))
+            }
             Node::Other(bytes) => self.0.try_decode(&bytes, inputs, context, converter),
         }
     }

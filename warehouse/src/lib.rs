@@ -2,6 +2,7 @@
 //! over files, and into the operations that commit them. It runs and commits nothing itself.
 
 mod bind;
+mod broadcast;
 mod catalog;
 mod codec;
 mod compression;
@@ -19,6 +20,7 @@ mod text;
 mod write;
 
 pub use bind::function_names;
+pub use broadcast::for_tasks;
 pub use catalog::names_in;
 pub use codec::Codec;
 pub use compression::Compression;

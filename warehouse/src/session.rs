@@ -5,12 +5,18 @@ use std::sync::Arc;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
+use crate::broadcast::ShuffleTheRest;
 use crate::functions::percentile;
 
-/// A session that optimizes, decodes and runs them.
-pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionState {
+/// A session that optimizes, decodes and runs them. `for_tasks` makes plans to be cut into stages.
+pub fn session(
+    mut config: SessionConfig,
+    runtime: Arc<RuntimeEnv>,
+    for_tasks: bool,
+) -> SessionState {
     // Scans bring their own parallelism, and dealing batches out would shuffle the lines.
     config.options_mut().optimizer.enable_round_robin_repartition = false;
     // DataFusion asks for a store before each scan. Ours uses none, and this one hides the host's files.
@@ -26,5 +32,10 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
         .aggregate_functions()
         .get_or_insert_default()
         .extend([true, false].map(percentile::counts));
-    builder.build()
+    let mut rules = PhysicalOptimizer::new().rules;
+    if let Some(place) = rules.iter().position(|rule| for_tasks && rule.name() == "join_selection")
+    {
+        rules.insert(place + 1, Arc::new(ShuffleTheRest));
+    }
+    builder.with_physical_optimizer_rules(rules).build()
 }

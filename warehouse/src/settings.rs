@@ -15,8 +15,8 @@ pub const FILE_FORMAT: &str = "hive.default.fileformat";
 pub const HASH_JOINS: &str = "hive.auto.convert.join";
 pub const GROUP_BY_PLACE: &str = "hive.groupby.position.alias";
 pub const ORDER_BY_PLACE: &str = "hive.orderby.position.alias";
-/// Jobs on up to so many bytes run in the coordinator's process.
-pub const SMALL_JOB_BYTES: &str = "kerf.small.job.bytes";
+/// Jobs on fewer bytes than this run in the coordinator's process.
+pub const SPREAD_BYTES: &str = "kerf.spread.bytes";
 
 const SINGLE: [&str; 8] = [
     COMPRESS_OUTPUT,
@@ -26,7 +26,7 @@ const SINGLE: [&str; 8] = [
     HASH_JOINS,
     GROUP_BY_PLACE,
     ORDER_BY_PLACE,
-    SMALL_JOB_BYTES,
+    SPREAD_BYTES,
 ];
 
 /// Keys that would change results: the one value that each may have, and what to do instead.

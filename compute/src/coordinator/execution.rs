@@ -10,7 +10,7 @@ use kerf_client::Client;
 use kerf_protocol::job::{Event, Summary};
 use kerf_protocol::{Error, Result};
 use kerf_warehouse::{
-    Environment, Inputs, Parallelism, Plan, Tally, Written, explain, out_of_memory,
+    Environment, Inputs, Parallelism, Plan, Tally, Written, explain, for_tasks, out_of_memory,
 };
 
 use super::Coordinator;
@@ -144,7 +144,8 @@ impl Run {
         let ledger = Ledger::new(self.job.user.clone(), self.environment.lease);
         *self.job.progress.lock() = Progress::Spread(ledger.clone());
         let Coordinator { engine, scheduler, .. } = &*self.coordinator;
-        let mut session = engine.session_in(self.environment.clone());
+        let mut session = engine.spreading_session.clone();
+        session.config_mut().set_extension(self.environment.clone());
         let plan = self
             .plan
             .executable(
@@ -154,9 +155,9 @@ impl Run {
                 self.hash_joins,
             )
             .await?;
-        if Plan::needs_one_process(&plan) {
+        let Some(plan) = for_tasks(plan).map_err(|error| explain(&error))? else {
             return self.in_process().await;
-        }
+        };
         let (_files, result, tally) = scheduler.run(session, plan, ledger).await?;
         for location in &result {
             let (mut batches, mut rows) = (engine.peers.fetch(location).await?, 0);

@@ -307,7 +307,7 @@ impl Binder<'_> {
             ("current_user" | "logged_in_user", 0) => Value::text(self.user),
             ("version", 0) => Value::text(concat!("kerf ", env!("CARGO_PKG_VERSION"))),
             (_, 1) if let Some(kind) = CASTS.iter().find(|kind| kind.to_string() == name) => {
-                self.cast(next(), kind)?
+                self.stated_cast(next(), kind)?
             }
 
             _ if !name.starts_with('$') && !functions::overloads(name).is_empty() => {

@@ -85,7 +85,9 @@ impl Binder<'_> {
             ("map_keys" | "map_values", 1, Type::Map(..)) => {
                 let entries =
                     arguments.remove(0).with_kind(Type::array(first.item().unwrap_or(Type::Void)));
-                self.field(entries, if name == "map_keys" { "key" } else { "value" })?
+                let parts =
+                    self.field(entries, if name == "map_keys" { "key" } else { "value" })?;
+                self.kernel("$or_empty", vec![parts.clone()], parts.kind)
             }
             _ => return Err(unknown(name, &arguments)),
         })

@@ -139,7 +139,7 @@ impl Binder<'_> {
                 self.number(&format!("-{digits}"), suffix)
             }
             ExprKind::Call(call) => self.call(call, scope),
-            ExprKind::Cast(value, kind) => self.cast(self.expression(value, scope)?, kind),
+            ExprKind::Cast(value, kind) => self.stated_cast(self.expression(value, scope)?, kind),
             ExprKind::Exists(query) => Ok(Value::truth(Expr::Exists(Exists::new(
                 subquery(self.inner_query(query, scope)?.plan),
                 false,

@@ -172,16 +172,15 @@ impl Binder<'_> {
     }
 
     pub(super) fn bitwise(&self, name: &str, left: Value, right: Value) -> Result<Value> {
-        let (mut sides, kind) = self.unify(vec![left, right])?;
-        let operator = match name {
-            _ if !kind.is_integer() => {
-                return Err(Error::invalid(format!("{name} takes integers, and this is a {kind}")));
+        // DataFusion's own operators simplify `x ^ x` to 0, also where it is NULL.
+        match self.unify(vec![left, right])? {
+            (sides, kind) if kind.is_integer() => {
+                self.cast(self.function(&format!("${name}"), sides)?, &kind)
             }
-            "&" => Operator::BitwiseAnd,
-            "|" => Operator::BitwiseOr,
-            _ => Operator::BitwiseXor,
-        };
-        Ok(native(sides.remove(0), operator, sides.remove(0)))
+            (_, kind) => {
+                Err(Error::invalid(format!("{name} takes integers, and this is a {kind}")))
+            }
+        }
     }
 
     /// `round`, `bround`, `floor`, `ceil` and `trunc`.

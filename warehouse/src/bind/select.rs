@@ -133,9 +133,27 @@ impl Binder<'_> {
             relation = relation.then(|plan| plan.filter(having))?;
         }
         while let Some(keys) = windows.first().map(|(window, _)| window_keys(window)) {
-            let alike = windows.extract_if(.., |(window, _)| window_keys(window) == keys);
-            relation = relation
-                .then(|plan| plan.window(alike.map(|(window, name)| window.alias(name))))?;
+            let mut alike =
+                Vec::from_iter(windows.extract_if(.., |(window, _)| window_keys(window) == keys));
+            // Ballista shuffles and merges only by what its own codec knows, so the keys become columns.
+            let (mut order, mut partition) = keys.unwrap_or_default();
+            for key in order
+                .iter_mut()
+                .map(|key| &mut key.expr)
+                .chain(&mut partition)
+                .filter(|key| key.try_as_col().is_none())
+            {
+                *key = Expr::Column(self.extend(&mut relation.plan, key.clone())?);
+            }
+            for (window, _) in &mut alike {
+                if let Expr::WindowFunction(call) = window {
+                    (call.params.order_by, call.params.partition_by) =
+                        (order.clone(), partition.clone());
+                }
+            }
+            relation = relation.then(|plan| {
+                plan.window(alike.into_iter().map(|(window, name)| window.alias(name)))
+            })?;
         }
         if select.distinct {
             let keys = self.distinct(

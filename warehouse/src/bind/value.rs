@@ -153,6 +153,12 @@ impl Binder<'_> {
         })
     }
 
+    /// One that the user wrote. Only then does Hive spell a boolean in capitals.
+    pub(super) fn stated_cast(&self, value: Value, to: &Type) -> Result<Value> {
+        let shouts = value.kind == Type::Boolean && to.is_text();
+        self.cast(if shouts { self.function("upper", vec![value])? } else { value }, to)
+    }
+
     pub(super) fn cast_all(
         &self,
         values: impl IntoIterator<Item = Value>,

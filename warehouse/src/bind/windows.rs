@@ -92,6 +92,8 @@ impl Binder<'_> {
                     self.cast(value, &Type::BigInt)?.expr
                 }
                 _ if has_distance => self.cast(self.numeric(value, "RANGE")?, &Type::Double)?.expr,
+                // So that 0.0 and -0.0 are peers.
+                _ if value.kind.is_floating() => self.arithmetic("+", value, Value::int(0))?.expr,
                 _ => value.expr,
             };
             Ok(SortExpr::new(expr, key.ascending, key.nulls_first))

@@ -11,6 +11,9 @@ pub(super) fn all() -> Vec<Function> {
         "$remainder" (left: Double, right: Double) -> Double { (right != 0.0).then_some(left % right)? }
         "$remainder" (left: Long, right: Long) -> Long { (right != 0).then(|| left.wrapping_rem(right))? }
         "div" (left: Long, right: Long) -> Long { (right != 0).then(|| left.wrapping_div(right))? }
+        "$&" (left: Long, right: Long) -> Long { left & right }
+        "$|" (left: Long, right: Long) -> Long { left | right }
+        "$^" (left: Long, right: Long) -> Long { left ^ right }
         "$round" (value: Double, places: Int = 0) -> Double { round(value, places, false) }
         "$bround" (value: Double, places: Int = 0) -> Double { round(value, places, true) }
         "$floor" (value: Double) -> Long { value.floor() as i64 }

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -26,8 +24,8 @@ impl Plan {
     /// Whether other nodes should help. Random numbers would differ in a task that runs again,
     /// and its readers would mix the two runs.
     pub fn is_worth_spreading(&self, input_bytes: u64) -> bool {
-        input_bytes > self.options.small_job_bytes
-            && !self.has_node(|node| node.expressions().iter().any(Expr::is_volatile))
+        input_bytes >= self.options.spread_bytes
+            && !self.has_node(|node| node.expressions().iter().any(stays_in_process))
     }
 
     /// Whether a run with hash joins, which do not spill, can be followed by one without.
@@ -84,23 +82,12 @@ impl Plan {
             plan
         })
     }
+}
 
-    /// Whether a join shares state among its partitions, which tasks on different nodes cannot.
-    pub fn needs_one_process(executable: &Arc<dyn ExecutionPlan>) -> bool {
-        let shares = |node: &Arc<dyn ExecutionPlan>| {
-            let loops =
-                node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type);
-            Ok(loops.is_some_and(|kind| {
-                !matches!(
-                    kind,
-                    JoinType::Inner
-                        | JoinType::Right
-                        | JoinType::RightSemi
-                        | JoinType::RightAnti
-                        | JoinType::RightMark
-                )
-            }) || node.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware))
-        };
-        executable.exists(shares).unwrap_or(true)
-    }
+/// DataFusion's encoding of a plan drops the flag with which a window function skips NULLs.
+fn stays_in_process(expr: &Expr) -> bool {
+    let skips_nulls = |node: &Expr| {
+        Ok(matches!(node, Expr::WindowFunction(call) if call.params.null_treatment.is_some()))
+    };
+    expr.is_volatile() || expr.exists(skips_nulls).unwrap_or(true)
 }

@@ -36,8 +36,8 @@ use crate::hiveql::{self, Statement, syntax};
 use crate::read::StoredTable;
 use crate::settings;
 
-/// Up to this, tasks on other nodes cost more than they save.
-const SMALL_JOB_BYTES: u64 = 8 << 20;
+/// Below this, tasks on other nodes cost more than they save.
+const SPREAD_BYTES: u64 = 8 << 20;
 
 /// The files at or below each of a job's inputs. `None` if it does not exist.
 pub type Inputs = HashMap<Uri, Option<Vec<DataFile>>>;
@@ -62,17 +62,12 @@ struct Options {
     rows: RowFormat,
     zone: Tz,
     hash_joins: bool,
-    small_job_bytes: u64,
+    spread_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            rows: RowFormat::Hive,
-            zone: Tz::UTC,
-            hash_joins: true,
-            small_job_bytes: SMALL_JOB_BYTES,
-        }
+        Self { rows: RowFormat::Hive, zone: Tz::UTC, hash_joins: true, spread_bytes: SPREAD_BYTES }
     }
 }
 
@@ -159,11 +154,11 @@ impl Plan {
                 rows: session.rows,
                 zone,
                 hash_joins: settings::flag(session, settings::HASH_JOINS) != Some(false),
-                small_job_bytes: session
+                spread_bytes: session
                     .settings
-                    .get(settings::SMALL_JOB_BYTES)
+                    .get(settings::SPREAD_BYTES)
                     .and_then(|bytes| bytes.parse().ok())
-                    .unwrap_or(SMALL_JOB_BYTES),
+                    .unwrap_or(SPREAD_BYTES),
             };
             if pinned.is_none() {
                 plan.summary.notices.extend(planner.unregistered_notices(&plan).await?);

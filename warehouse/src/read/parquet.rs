@@ -59,13 +59,11 @@ pub async fn read(mut reading: Reading) -> Result<Batches> {
             .map_err(failure)?;
     }
     let mut fitting = reading.clone().fitting(file.schema().clone());
+    let is_by = |name| {
+        file.metadata().file_metadata().created_by().is_some_and(|writer| writer.starts_with(name))
+    };
     // Hive's own rule: what it and Spark write is in UTC, and what others write is as it stands.
-    fitting.are_instants = has_int96
-        && file
-            .metadata()
-            .file_metadata()
-            .created_by()
-            .is_some_and(|writer| writer.starts_with("parquet-mr"));
+    fitting.are_instants = has_int96 && is_by("parquet-mr");
 
     let extremes = |group: &RowGroupMetaData, place: usize| {
         let converter = StatisticsConverter::try_new(
@@ -75,8 +73,9 @@ pub async fn read(mut reading: Reading) -> Result<Batches> {
         )
         .ok()?;
         let statistics = group.column(converter.parquet_column_index()?).statistics()?;
-        // Old writers ordered bytes as signed.
-        (!statistics.is_min_max_deprecated()
+        // Old writers ordered bytes as signed. Ours is right, but marks its decimals as they did.
+        (is_by("kerf")
+            || !statistics.is_min_max_deprecated()
             || !matches!(
                 statistics.physical_type(),
                 Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY
