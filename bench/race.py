@@ -61,9 +61,9 @@ def peers(log: Path, query: str) -> dict[str, Engine]:
 
 
 @contextmanager
-def kerf(binary: Path, log: Path, *counts: str) -> Iterator[Engine]:
-    """A cluster of its own that holds the log. Its data lies beside the log, on the same disk."""
-    with tempfile.TemporaryDirectory(dir=log.parent) as home:
+def kerf(binary: Path, beside: Path, setup: str, *counts: str) -> Iterator[Engine]:
+    """A cluster of its own, on the same disk as a file, that has run the statements of `setup`."""
+    with tempfile.TemporaryDirectory(dir=beside.parent) as home:
         environment = {**os.environ, "KERF_HOME": home, "KERF_CLUSTER": ""}
 
         def run(*arguments: str) -> str:
@@ -71,26 +71,29 @@ def kerf(binary: Path, log: Path, *counts: str) -> Iterator[Engine]:
 
         try:
             run("local", "start", *counts)
-            run("fs", "-mkdir", "/log")
-            run("fs", "-put", str(log), "/log")
-            run("sql", "-S", "--hivevar", "log=/log", "-e", DDL)
+            run("sql", "-S", "-e", setup)
             yield partial(run, "sql", "-S", "-e")
         finally:
             run("local", "stop")
 
 
-def race(engines: dict[str, Engine], query: str, log: Path, rounds: int) -> dict[str, float]:
+def race(engines: dict[str, Engine], sql: str, truth: str, rounds: int) -> dict[str, float]:
     """Returns each engine's median time."""
-    truth = Path(f"{log}.truth/{query}.tsv").read_text()
     seconds: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(rounds):
         for name, engine in engines.items():
             start = time.perf_counter()
-            answer = engine(QUERIES[query])
+            answer = engine(sql)
             seconds[name].append(time.perf_counter() - start)
             if answer != truth:
-                sys.exit(f"{query}: wrong answer from {name}")
+                sys.exit(f"wrong answer from {name} to {sql}")
     return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def report(name: str, medians: dict[str, float]) -> None:
+    times = "  ".join(f"{engine} {median:.2f} s" for engine, median in medians.items())
+    best_other = min(median for engine, median in medians.items() if engine != "kerf")
+    print(f"{name}: {times}  ratio {best_other / medians['kerf']:.2f}", flush=True)
 
 
 def main() -> None:
@@ -102,17 +105,16 @@ def main() -> None:
     arguments = parser.parse_args()
     binary, log = arguments.kerf.resolve(), arguments.log.resolve()
 
+    setup = f"{DDL.replace('${log}', '/log')} LOAD DATA LOCAL INPATH {quoted(log)} INTO TABLE log"
     with ExitStack() as clusters:
-        ours = {"kerf": clusters.enter_context(kerf(binary, log))}
+        ours = {"kerf": clusters.enter_context(kerf(binary, log, setup))}
         if arguments.replicated:
             counts = ["--namenodes", "3", "--datanodes", "3"]
-            ours["kerf-3+3"] = clusters.enter_context(kerf(binary, log, *counts))
+            ours["kerf-3+3"] = clusters.enter_context(kerf(binary, log, setup, *counts))
         for query in QUERIES:
             engines = ours if arguments.replicated else ours | peers(log, query)
-            medians = race(engines, query, log, arguments.rounds)
-            times = "  ".join(f"{name} {median:.2f} s" for name, median in medians.items())
-            own = medians.pop("kerf")
-            print(f"{query}: {times}  ratio {min(medians.values()) / own:.2f}", flush=True)
+            truth = Path(f"{log}.truth/{query}.tsv").read_text()
+            report(query, race(engines, QUERIES[query], truth, arguments.rounds))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,8 @@ impl Engine {
         let settings = SessionConfig::new_with_ballista()
             // The other way to fetch reports a peer that dies halfway as a fault of the query.
             .with_ballista_shuffle_reader_remote_prefer_flight(true)
+            // Compressing a shuffle took half the time of a large join.
+            .set_str("ballista.shuffle.compression.codec", "none")
             // The warehouse plans these itself.
             .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", 0)
             .set_u64("ballista.client.io_retries_times", 1)

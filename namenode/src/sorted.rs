@@ -15,11 +15,14 @@ const GROWTH_ENTRIES: usize = 8;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SortedMap<K, V> {
     chunks: Vec<Arc<Vec<(K, V)>>>,
+    /// For each chunk but the first, a key that parts it from the one before. Looking into the
+    /// chunks instead would miss the cache twice a step.
+    fences: Vec<K>,
 }
 
 impl<K, V> Default for SortedMap<K, V> {
     fn default() -> Self {
-        Self { chunks: Vec::new() }
+        Self { chunks: Vec::new(), fences: Vec::new() }
     }
 }
 
@@ -79,8 +82,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     where
         K: Borrow<Q>,
     {
-        let chunk =
-            self.chunks.partition_point(|chunk| chunk[0].0.borrow() <= key).saturating_sub(1);
+        let chunk = self.fences.partition_point(|fence| fence.borrow() <= key);
         let search = |entries: &Arc<Vec<(K, V)>>| {
             entries.binary_search_by(|(known, _)| known.borrow().cmp(key))
         };
@@ -90,6 +92,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
     fn insert(&mut self, chunk: usize, gap: usize, entry: (K, V)) {
         // Keys that come in order leave full chunks behind.
         if self.chunks.is_empty() || gap == CHUNK_ENTRIES_MAX && chunk + 1 == self.chunks.len() {
+            self.fences.extend(self.chunks.last().map(|_| entry.0.clone()));
             return self.chunks.push(Arc::new(vec![entry]));
         }
         let entries = Arc::make_mut(&mut self.chunks[chunk]);
@@ -100,6 +103,7 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         if entries.len() > CHUNK_ENTRIES_MAX {
             let upper = entries.split_off(CHUNK_ENTRIES_MAX / 2);
             *entries = tight(entries);
+            self.fences.insert(chunk, upper[0].0.clone());
             self.chunks.insert(chunk + 1, Arc::new(upper));
         }
     }
@@ -109,6 +113,9 @@ impl<K: Ord + Clone, V: Clone> SortedMap<K, V> {
         let (_, value) = entries.remove(place);
         if entries.is_empty() {
             self.chunks.remove(chunk);
+            if !self.fences.is_empty() {
+                self.fences.remove(chunk.saturating_sub(1));
+            }
         } else if entries.len() * 3 < entries.capacity() {
             *entries = tight(entries);
         }

@@ -100,16 +100,18 @@ pub(crate) fn builder(kind: &Type, syntax: &Syntax, depth: usize) -> Box<dyn Bui
             text[kept.len()..].trim_matches(' ').is_empty()
         });
     }
+    if *kind == Type::Binary && matches!(syntax, Syntax::Delimited(_) | Syntax::Json) {
+        builder = rewritten(builder, |cell, out| {
+            out.extend(BASE64_STANDARD.decode(cell).as_deref().unwrap_or(cell));
+            true
+        });
+    }
     match syntax {
         Syntax::Json => rewritten(builder, |cell, out| {
             let mut reader = jiter::Jiter::new(cell);
             let string = cell.starts_with(b"\"").then(|| reader.next_str().ok());
             out.extend(string.flatten().map_or(cell, str::as_bytes));
             string != Some(None)
-        }),
-        Syntax::Delimited(_) if *kind == Type::Binary => rewritten(builder, |cell, out| {
-            out.extend(BASE64_STANDARD.decode(cell).as_deref().unwrap_or(cell));
-            true
         }),
         Syntax::Delimited(delimited) if let Some(escape) = delimited.escape => {
             let escapes_line_ends = delimited.escapes_line_ends;

@@ -156,18 +156,57 @@ pub(crate) fn json_fields(
     spans: &mut [Vec<Span>],
 ) -> Option<()> {
     spans.iter_mut().for_each(|field| field.push(Span::Null));
-    let mut reader = Jiter::new(&text[object.clone()]);
-    let place_of = |key: &str| names.iter().position(|name| key.eq_ignore_ascii_case(name));
-    let mut next = reader.next_object().ok()?.map(place_of);
-    while let Some(place) = next {
-        let peek = reader.peek().ok()?;
-        let value = json_value(&mut reader, peek, object.start)?;
+    let mut rest = text[object.clone()].trim_ascii_start().strip_prefix(b"{")?.trim_ascii_start();
+    let mut is_last = rest.starts_with(b"}");
+    while !is_last {
+        let key = rest.split_off(..json_length(rest).filter(|_| rest.starts_with(b"\""))?)?;
+        let place = match key.contains(&b'\\') {
+            true => Jiter::new(key)
+                .next_str()
+                .ok()
+                .map(|key| names.iter().position(|name| key.eq_ignore_ascii_case(name)))?,
+            false => names
+                .iter()
+                .position(|name| key[1..key.len() - 1].eq_ignore_ascii_case(name.as_bytes())),
+        };
+        rest = rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+        let start = object.end - rest.len();
+        let value = rest.split_off(..json_length(rest)?)?;
         if let Some(place) = place {
-            *spans[place].last_mut()? = value;
+            *spans[place].last_mut()? =
+                if value == b"null" { Span::Null } else { Span::At(start..start + value.len()) };
         }
-        next = reader.next_key().ok()?.map(place_of);
+        rest = rest.trim_ascii_start();
+        is_last = !rest.starts_with(b",");
+        rest = rest[usize::from(!is_last)..].trim_ascii_start();
     }
-    reader.finish().ok()
+    (rest.trim_ascii_end() == b"}").then_some(())
+}
+
+/// Of the value that the text starts with. Strings are most of a log, and a search steps over them
+/// twice as fast as the library does.
+#[inline(always)]
+fn json_length(text: &[u8]) -> Option<usize> {
+    match text.first()? {
+        b'"' => {
+            let mut at = 1;
+            loop {
+                at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
+                if text[at] == b'"' {
+                    return Some(at + 1);
+                }
+                at += 2;
+            }
+        }
+        b'{' | b'[' => {
+            let mut reader = Jiter::new(text);
+            reader.next_skip().ok().map(|()| reader.current_index())
+        }
+        _ => text
+            .iter()
+            .position(|byte| matches!(byte, b',' | b'}' | b' ' | b'\t'))
+            .filter(|length| *length > 0),
+    }
 }
 
 /// Adds the items of an array to one list, or the keys and values of an object to two.

@@ -9,11 +9,9 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, PhysicalExpr};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{
@@ -22,7 +20,7 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 /// The others must know of each row on the small side whether any task matched it.
-fn suits_tasks(kind: &JoinType) -> bool {
+pub(crate) fn suits_tasks(kind: &JoinType) -> bool {
     matches!(
         kind,
         JoinType::Inner
@@ -36,38 +34,6 @@ fn suits_tasks(kind: &JoinType) -> bool {
 fn collecting(plan: &Arc<dyn ExecutionPlan>) -> Option<&HashJoinExec> {
     plan.downcast_ref::<HashJoinExec>()
         .filter(|join| *join.partition_mode() == PartitionMode::CollectLeft)
-}
-
-/// Has the other hash joins shuffle both sides. It runs before the shuffles are placed.
-#[derive(Debug)]
-pub struct ShuffleTheRest;
-
-impl PhysicalOptimizerRule for ShuffleTheRest {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let change = |node| match collecting(&node)
-            .filter(|join| !suits_tasks(join.join_type()) && !join.null_aware)
-        {
-            Some(join) => join
-                .builder()
-                .with_partition_mode(PartitionMode::Partitioned)
-                .build_exec()
-                .map(Transformed::yes),
-            None => Ok(Transformed::no(node)),
-        };
-        plan.transform_up(change).data()
-    }
-
-    fn name(&self) -> &str {
-        "shuffle_the_rest"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
 }
 
 /// The plan to cut into stages, or `None` if it has a join that needs one process.

@@ -10,6 +10,7 @@ mod environment;
 mod failure;
 mod functions;
 mod hiveql;
+mod join_sides;
 mod plan;
 mod program;
 mod read;

@@ -8,8 +8,8 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
-use crate::broadcast::ShuffleTheRest;
 use crate::functions::percentile;
+use crate::join_sides::JoinSides;
 
 /// A session that optimizes, decodes and runs them. `for_tasks` makes plans to be cut into stages.
 pub fn session(
@@ -33,9 +33,8 @@ pub fn session(
         .get_or_insert_default()
         .extend([true, false].map(percentile::counts));
     let mut rules = PhysicalOptimizer::new().rules;
-    if let Some(place) = rules.iter().position(|rule| for_tasks && rule.name() == "join_selection")
-    {
-        rules.insert(place + 1, Arc::new(ShuffleTheRest));
+    if let Some(place) = rules.iter().position(|rule| rule.name() == "join_selection") {
+        rules.insert(place + 1, Arc::new(JoinSides { for_tasks }));
     }
     builder.with_physical_optimizer_rules(rules).build()
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use kerf_namenode::simulation::Simulation;
 use kerf_protocol::datanode::Location;
 use kerf_protocol::health::{Heartbeat, Replica, Site};
@@ -17,6 +18,8 @@ use crate::terminal::emit_line;
 
 const FILES_PER_DIRECTORY: u64 = 1000;
 const NAMENODE: Node = Node { role: Role::Namenode, id: 0 };
+/// Datanodes do not wait for each other.
+const REPORTS_AT_ONCE: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub async fn run(files: u64, datanodes: usize) -> Result<()> {
@@ -74,24 +77,17 @@ async fn measure_namenode(
     let answers = started.elapsed();
     let namenode =
         Peer::new(configuration.namenodes[0], &Credentials::load(&home.node_credentials_path())?)?;
-    for (number, node) in (0..).zip(&cluster.nodes) {
+    let reports = (0..).zip(&cluster.nodes).map(|(number, node)| {
         let datanode = Datanode {
             location: Location { node: NodeId(number), address: configuration.datanodes[0] },
             incarnation: 0,
         };
-        let (site, replicas) = (
-            Site { rack: node.rack.clone(), ..Site::default() },
-            node.replicas.clone().into_iter().collect(),
-        );
-        namenode
-            .call::<_, Reply>(&Request::Heartbeat(Heartbeat {
-                datanode,
-                site,
-                full: true,
-                replicas,
-            }))
-            .await?;
-    }
+        let site = Site { rack: node.rack.clone(), ..Site::default() };
+        let replicas = node.replicas.iter().map(|(block, replica)| (*block, *replica)).collect();
+        Request::Heartbeat(Heartbeat { datanode, site, full: true, replicas })
+    });
+    let send = async |report| namenode.call::<_, Reply>(&report).await.map(drop);
+    stream::iter(reports).map(send).buffer_unordered(REPORTS_AT_ONCE).try_collect::<()>().await?;
     emit_line(format!(
         "restart: answers after {answers:.1?}, and knows all replicas after {:.1?}",
         started.elapsed()

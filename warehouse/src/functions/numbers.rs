@@ -89,7 +89,7 @@ pub(super) fn round(value: f64, places: i32, to_even: bool) -> f64 {
 /// As MySQL's: unsigned in 64 bits, unless `to` is negative. It reads up to the first bad digit.
 fn change_base(digits: &str, from: i32, to: i32) -> Option<String> {
     let (from, radix) = (u32::try_from(from).ok()?, to.unsigned_abs());
-    ((2..=36).contains(&from) && (2..=36).contains(&radix) && !digits.is_empty()).then_some(())?;
+    ((2..=36).contains(&from) && (2..=36).contains(&radix)).then_some(())?;
     let (is_negative, digits) =
         digits.strip_prefix('-').map_or((false, digits), |rest| (true, rest));
     let mut value = digits

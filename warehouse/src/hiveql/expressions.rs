@@ -212,14 +212,15 @@ impl Reader<'_> {
                 let name = self.name()?;
                 let (distinct, arguments) = self.in_parentheses(|reader| {
                     let distinct = !reader.take("all") && reader.take("distinct");
-                    Ok((
-                        distinct,
-                        if reader.sees(")") {
-                            Vec::new()
-                        } else {
-                            reader.commas(Self::expression)?
-                        },
-                    ))
+                    let mut arguments = if reader.sees(")") {
+                        Vec::new()
+                    } else {
+                        reader.commas(Self::expression)?
+                    };
+                    for word in ["from", "for"].into_iter().filter(|_| name == "substring") {
+                        arguments.extend(reader.after(word, Self::expression)?);
+                    }
+                    Ok((distinct, arguments))
                 })?;
                 let over = self.after("over", Self::window)?.map(Box::new);
                 ExprKind::Call(Call { name, arguments, distinct, over })

@@ -98,6 +98,15 @@ impl Scan {
         DataSourceExec::from_data_source(config.build())
     }
 
+    /// A guess, if the plan is a scan.
+    pub fn rows(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+        let config = plan
+            .downcast_ref::<DataSourceExec>()?
+            .data_source()
+            .downcast_ref::<FileScanConfig>()?;
+        config.statistics().num_rows.get_value().copied()
+    }
+
     /// The reverse of [`Scan::plan`].
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<(Arc<Self>, Vec<Vec<Split>>)> {
         let config = plan
