@@ -17,7 +17,9 @@ from race import Engine, kerf, quoted, report
 
 
 def lines(rows: Iterable[Iterable[object]]) -> str:
-    return "".join("\t".join("NULL" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
+    return "".join(
+        "\t".join("NULL" if cell is None else str(cell) for cell in row) + "\n" for row in rows
+    )
 
 
 def agree(answer: str, truth: str) -> bool:
@@ -25,7 +27,9 @@ def agree(answer: str, truth: str) -> bool:
 
     def same(one: str, other: str) -> bool:
         are_numbers = all(re.fullmatch(r"-?\d+\.\d+", cell) for cell in (one, other))
-        return one == other or (are_numbers and math.isclose(float(one), float(other), abs_tol=1e-6))
+        return one == other or (
+            are_numbers and math.isclose(float(one), float(other), abs_tol=1e-6)
+        )
 
     cells = [re.split("[\t\n]", text) for text in (answer, truth)]
     return len(cells[0]) == len(cells[1]) and all(map(same, *cells))
@@ -41,12 +45,21 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2, help="the last one counts")
     arguments = parser.parse_args()
     directory, setup = arguments.directory.resolve(), ""
-    settings = {"spark.driver.memory": "4g", "spark.sql.shuffle.partitions": "4", "spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+    settings = {
+        "spark.driver.memory": "4g",
+        "spark.sql.shuffle.partitions": "4",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
     spark = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
     for path in directory.glob("*.parquet"):
         spark.read.parquet(str(path)).createTempView(path.stem)
         duckdb.sql(f"CREATE VIEW {path.stem} AS FROM {quoted(path)}")
-        columns = ", ".join(f"{name} {kind.replace('VARCHAR', 'STRING')}" for name, kind, *_ in duckdb.sql(f"DESCRIBE {path.stem}").fetchall())
+        columns = ", ".join(
+            f"{name} {kind.replace('VARCHAR', 'STRING')}"
+            for name, kind, *_ in duckdb.sql(f"DESCRIBE {path.stem}").fetchall()
+        )
         setup += f"CREATE TABLE {path.stem} ({columns}) STORED AS PARQUET; LOAD DATA LOCAL INPATH {quoted(path)} INTO TABLE {path.stem};"
 
     with ExitStack() as clusters:
@@ -65,9 +78,16 @@ def main() -> None:
                 answer = engine(sql)
                 seconds[name] = time.perf_counter() - start
                 if not agree(answer, truth):
-                    sys.exit(f"wrong answer from {name} to query {number}:\n{answer[:300]}\n{truth[:300]}")
+                    sys.exit(
+                        f"wrong answer from {name} to query {number}:\n{answer[:300]}\n{truth[:300]}"
+                    )
             totals = {name: total + seconds[name] for name, total in totals.items()}
-            print(number, *(f"{name} {taken:.2f} s" for name, taken in seconds.items()), sep="  ", flush=True)
+            print(
+                number,
+                *(f"{name} {taken:.2f} s" for name, taken in seconds.items()),
+                sep="  ",
+                flush=True,
+            )
         for name in ("kerf", "kerf-3"):
             report(name, {"kerf": totals[name], "spark": totals["spark"]})
 

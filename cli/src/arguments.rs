@@ -30,7 +30,13 @@ pub enum Command {
     Job(jobs::Command),
     /// Run HiveQL, as `hive` does
     Sql(sql::Options),
-    /// Add a directory's lines to a MySQL table, as `sqoop export` does
+    /// Copy a MySQL table or query into the cluster, as `sqoop import` does
+    #[command(disable_help_flag = true)]
+    Import {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
+    /// Fill a MySQL table from a directory, a table or a query, as `sqoop export` does
     #[command(disable_help_flag = true)]
     Export {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -39,7 +45,6 @@ pub enum Command {
     /// Run a tool of Sqoop's by its name
     #[command(disable_help_flag = true)]
     Sqoop {
-        tool: String,
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },

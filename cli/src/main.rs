@@ -76,8 +76,13 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Demo(options) => demo::run(options).await,
         Command::Job(command) => jobs::run(command).await,
         Command::Sql(options) => sql::run(options).await,
-        Command::Export { arguments } => sqoop::export(arguments).await,
-        Command::Sqoop { tool, arguments } => sqoop::run(&tool, arguments).await,
+        Command::Import { arguments } => {
+            sqoop::run([vec!["import".to_owned()], arguments].concat()).await
+        }
+        Command::Export { arguments } => {
+            sqoop::run([vec!["export".to_owned()], arguments].concat()).await
+        }
+        Command::Sqoop { arguments } => sqoop::run(arguments).await,
         Command::Local(command) => local::run(command).await,
         Command::Shims { directory } => shims::install(&directory),
     }

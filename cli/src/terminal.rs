@@ -44,15 +44,25 @@ pub fn local_time(ms: u64, format: &str) -> String {
     time.with_timezone(&chrono::Local).format(format).to_string()
 }
 
-/// Counts bytes, if standard error is a terminal. It leaves no trace when it is dropped.
+/// Counts bytes or rows, if standard error is a terminal. It leaves no trace when it is dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new(verb: &'static str, total_bytes: u64) -> Self {
-        let style = ProgressStyle::with_template(
+        Self::styled(
+            verb,
+            Some(total_bytes),
             "{prefix} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
-        );
-        let bar = ProgressBar::with_draw_target(Some(total_bytes), ProgressDrawTarget::hidden());
+        )
+    }
+
+    pub fn of_rows(verb: &'static str) -> Self {
+        Self::styled(verb, None, "{prefix} {human_pos} rows, {per_sec:0}")
+    }
+
+    fn styled(verb: &'static str, total: Option<u64>, template: &str) -> Self {
+        let style = ProgressStyle::with_template(template);
+        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
         Self(
             bar.with_style(style.expect("the template is valid"))
                 .with_prefix(verb)

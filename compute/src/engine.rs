@@ -20,6 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::shuffle::Peers;
 use crate::{Config, STACK_BYTES};
 
+const MEMORY_FOR_A_MERGED_RUN: usize = 8 << 20;
+
 pub struct Engine {
     pub datanode: Datanode,
     pub client: Client,
@@ -46,6 +48,8 @@ impl Engine {
         stored::create_directory(&spills)?;
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            // Unbounded, one merge takes all the memory that is free, and starves a join's other side.
+            .with_max_spill_merge_fan_in(memory_bytes / MEMORY_FOR_A_MERGED_RUN)
             .with_temp_file_path(spills)
             .with_max_temp_directory_size(u64::MAX);
         let runtime = runtime.build_arc().map_err(|error| explain(&error))?;

@@ -8,6 +8,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::import::Import;
 use crate::namenode::Content;
 use crate::stored::Format;
 use crate::{Error, LeaseId, NodeId, Path};
@@ -175,13 +176,14 @@ pub enum Work {
         top: Option<u64>,
     },
     Stream(Box<Streaming>),
+    Import(Box<Import>),
 }
 
 impl Work {
     /// The new directory that a job other than SQL writes.
     pub fn output(&self) -> Option<&Path> {
         match self {
-            Self::Sql { .. } => None,
+            Self::Sql { .. } | Self::Import(_) => None,
             Self::Stream(job) => Some(&job.output),
             Self::Clean { output, .. } => Some(output),
             Self::Count { output, .. } => output.as_ref(),
@@ -193,6 +195,7 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (verb, inputs) = match self {
             Self::Sql { statement, .. } => return f.write_str(&without_keys(statement)),
+            Self::Import(import) => return f.write_str(&import.description),
             Self::Stream(job) => ("stream", &job.inputs),
             Self::Clean { inputs, .. } => ("clean", inputs),
             Self::Count { inputs, .. } => ("count", inputs),
@@ -250,6 +253,8 @@ pub struct Summary {
     pub rows_written: u64,
     /// What the user should know about the input, a line each.
     pub notices: Vec<String>,
+    /// Those of the notices that are about cells which could not be read.
+    pub faults: Vec<String>,
     /// The session's database from now on.
     pub database: Option<String>,
     /// Whether the session now has something to drop, with the statement `END SESSION`.

@@ -6,6 +6,7 @@ pub mod frame;
 pub mod health;
 pub mod identity;
 mod ids;
+pub mod import;
 pub mod job;
 pub mod namenode;
 mod path;

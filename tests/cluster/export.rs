@@ -1,6 +1,6 @@
 use std::process::Output;
 
-use crate::harness::{Cluster, refusal, succeeded, text};
+use crate::harness::{Cluster, eventually, refusal, succeeded, text};
 use crate::mysql::Database;
 
 fn export(cluster: &Cluster, url: &str, table: &str, flags: &[&str]) -> Output {
@@ -67,7 +67,7 @@ fn a_bad_row_far_down_leaves_the_table_untouched_with_either_engine() {
         for (bad, cause) in [
             ("0,abc,1", "PRIMARY"),
             ("5,abc,1", "Duplicate entry '5'"),
-            ("10001,abcd,1", "/out/a, line 10001: Data too long for column 's'"),
+            ("10001,abcd,1", "for column 's', which is given \"abcd\""),
             ("10001,abc,1.25", "/out/a, line 10001: Data truncated for column 'd'"),
             ("10001.5,abc,1", "/out/a, line 10001: \"10001.5\" is not a whole number"),
             ("10001\tabc\t1", "/out/a, line 10001: found 1 field(s) for 3 column(s)"),
@@ -103,12 +103,89 @@ fn mistakes_get_one_line_without_the_password() {
         (database.url(), "t", &["--password", "hunter2"], "refused the login"),
         (database.url(), "t", &["-phunter2"], "does not support -p"),
         (format!("mysql://a:hunter2@{closed}/db"), "t", &[], "Connection refused"),
-        ("mysql://a:hunter2@127.0.0.1".to_owned(), "t", &[], "the MySQL URL must read"),
+        ("mysql:a:hunter2@".to_owned(), "t", &[], "the MySQL URL must read"),
+        (
+            format!("jdbc:postgresql://a:hunter2@{closed}/db"),
+            "t",
+            &[],
+            "postgresql is not supported",
+        ),
         (database.url(), "absent", &[], "MySQL has no table `absent`"),
         (database.url(), "t", &["--columns", "m"], "has no column `m`"),
-        (database.url(), "t", &["--update-key", "n"], "does not support --update-key"),
+        (database.url(), "t", &["--update-kye", "n"], "the nearest is --update-key"),
     ] {
         assert!(!refusal(export(&cluster, &url, table, flags), cause).contains("hunter2"));
     }
     assert_eq!(database.query("SELECT count(*) FROM t"), "0\n");
+}
+
+#[test]
+fn updates_match_on_the_given_key_whether_or_not_it_is_unique() {
+    let (cluster, database) = (Cluster::single(), Database::create());
+    cluster.put("/out/a", "a,10\nc,30\n");
+    for (engine, key) in [("InnoDB", "KEY"), ("InnoDB", "UNIQUE"), ("MyISAM", "UNIQUE")] {
+        database.query(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (k CHAR(1), n INT, {key} (k)) ENGINE={engine}; INSERT INTO t VALUES ('a', 1), ('b', 2)"));
+        succeeded(export(&cluster, &database.url(), "t", &["--update-key", "k"]));
+        assert_eq!(database.query("SELECT * FROM t ORDER BY k"), "a\t10\nb\t2\n");
+        for _ in 0..2 {
+            succeeded(export(
+                &cluster,
+                &database.url(),
+                "t",
+                &["--update-key", "k", "--update-mode", "allowinsert"],
+            ));
+            assert_eq!(database.query("SELECT * FROM t ORDER BY k"), "a\t10\nb\t2\nc\t30\n");
+        }
+    }
+    database.query("ALTER TABLE t DROP KEY k");
+    let upsert = export(
+        &cluster,
+        &database.url(),
+        "t",
+        &["--update-key", "k", "--update-mode", "allowinsert"],
+    );
+    refusal(upsert, "must be its only unique key");
+}
+
+#[test]
+fn an_export_that_is_killed_leaves_no_row() {
+    let (cluster, database) = (Cluster::single(), Database::create());
+    cluster.put("/out/a", String::from_iter((0..2_000_000).map(|id| format!("{id}\n"))));
+    database.query("CREATE TABLE t (id INT PRIMARY KEY)");
+    let mut export = cluster.spawn(&[
+        "export",
+        "--connect",
+        &database.url(),
+        "--table",
+        "t",
+        "--export-dir",
+        "/out",
+    ]);
+    let written =
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT 1 FROM t LIMIT 1";
+    eventually("the first rows", || (database.query(written) == "1\n").then_some(()));
+    export.kill().unwrap();
+    export.wait().unwrap();
+    assert_eq!(database.query("SELECT count(*) FROM t LOCK IN SHARE MODE"), "0\n");
+}
+
+#[test]
+fn a_query_and_a_tables_directory_are_sources() {
+    let (cluster, database) = (Cluster::single(), Database::create());
+    database.query("CREATE TABLE t (s TEXT, n INT)");
+    cluster.sql(r"CREATE TABLE o (s STRING, n INT) STORED AS ORC LOCATION '/out'; INSERT INTO o VALUES ('a\tb', 1), (NULL, 2)");
+    succeeded(export(&cluster, &database.url(), "t", &[]));
+    cluster.ok(&[
+        "export",
+        "--connect",
+        &database.url(),
+        "--table",
+        "t",
+        "--query",
+        "SELECT 'null', sum(n) FROM o",
+    ]);
+    assert_eq!(
+        database.query("SELECT quote(s), n FROM t ORDER BY n"),
+        "'a\tb'\t1\nNULL\t2\n'null'\t3\n"
+    );
 }

@@ -2,9 +2,15 @@
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, Row};
+use tokio::runtime::Runtime;
 
 pub struct Database {
-    name: String,
+    pub name: String,
+}
+
+pub struct Connection {
+    connection: Conn,
+    runtime: Runtime,
 }
 
 pub fn setting(name: &str) -> String {
@@ -12,47 +18,64 @@ pub fn setting(name: &str) -> String {
         .expect("this test needs a server: tests/with-mysql cargo test --workspace")
 }
 
-/// Returns the last statement's rows, with tabs between cells.
-fn run(statements: &str) -> String {
-    let options = OptsBuilder::default()
-        .ip_or_hostname(setting("HOST"))
-        .tcp_port(setting("PORT").parse().unwrap())
-        .user(Some(setting("USER")))
-        .pass(Some(setting("PASSWORD")))
-        .prefer_socket(false);
-    let rows: Vec<Row> = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (mut connection, mut rows) = (Conn::new(options).await.unwrap(), Vec::new());
+impl Connection {
+    fn open(database: Option<&str>) -> Self {
+        let options = OptsBuilder::default()
+            .ip_or_hostname(setting("HOST"))
+            .tcp_port(setting("PORT").parse().unwrap())
+            .user(Some(setting("USER")))
+            .pass(Some(setting("PASSWORD")))
+            .db_name(database)
+            .prefer_socket(false);
+        let runtime = Runtime::new().unwrap();
+        Self { connection: runtime.block_on(Conn::new(options)).unwrap(), runtime }
+    }
+
+    /// Returns the last statement's rows, with tabs between cells.
+    pub fn query(&mut self, statements: &str) -> String {
+        let mut rows: Vec<Row> = Vec::new();
         for statement in statements.split("; ") {
-            rows = connection.query(statement).await.unwrap();
+            rows = self.runtime.block_on(self.connection.query(statement)).unwrap();
         }
-        rows
-    });
-    let cell =
-        |value| mysql_async::from_value::<Option<String>>(value).unwrap_or("NULL".to_owned());
-    rows.into_iter()
-        .map(|row| row.unwrap().into_iter().map(cell).collect::<Vec<_>>().join("\t") + "\n")
-        .collect()
+        let cell =
+            |value| mysql_async::from_value::<Option<String>>(value).unwrap_or("NULL".to_owned());
+        rows.into_iter()
+            .map(|row| row.unwrap().into_iter().map(cell).collect::<Vec<_>>().join("\t") + "\n")
+            .collect()
+    }
 }
 
 impl Database {
     pub fn create() -> Self {
         let name = format!("kerf_test_{:08x}", rand::random::<u32>());
-        run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4"));
+        Connection::open(None).query(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4"));
         Self { name }
     }
 
+    pub fn connect(&self) -> Connection {
+        Connection::open(Some(&self.name))
+    }
+
     pub fn query(&self, statements: &str) -> String {
-        run(&format!("USE {}; {statements}", self.name))
+        self.connect().query(statements)
+    }
+
+    /// Makes the table `t`, of the ids from 1 to a power of two, with 1 in `n`.
+    pub fn count_to(&self, rows: u32) {
+        let mut connection = self.connect();
+        connection
+            .query("CREATE TABLE t (id BIGINT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1)");
+        for power in 0..rows.ilog2() {
+            connection.query(&format!("INSERT INTO t SELECT id + {}, n FROM t", 1 << power));
+        }
+    }
+
+    pub fn url_as(&self, user: &str, password: &str) -> String {
+        format!("mysql://{user}:{password}@{}:{}/{}", setting("HOST"), setting("PORT"), self.name)
     }
 
     pub fn url_with(&self, password: &str) -> String {
-        format!(
-            "mysql://{}:{password}@{}:{}/{}",
-            setting("USER"),
-            setting("HOST"),
-            setting("PORT"),
-            self.name
-        )
+        self.url_as(&setting("USER"), password)
     }
 
     pub fn url(&self) -> String {
@@ -62,6 +85,6 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        run(&format!("DROP DATABASE {}", self.name));
+        Connection::open(None).query(&format!("DROP DATABASE {}", self.name));
     }
 }

@@ -22,6 +22,7 @@ use crate::storage::Storage;
 pub const DEFAULT_DATABASE: &str = "default";
 pub const WAREHOUSE: &str = "/user/hive/warehouse";
 pub const DATABASES: &str = "database/";
+pub const TABLES: &str = "table/";
 pub const TEMPORARY: &str = "temporary/";
 const PARTITIONS: &str = "partition/";
 /// The value of the partition that takes NULL and the empty string.
@@ -174,6 +175,14 @@ impl TableName {
         Ok(Self { database: checked_name(database)?, table: checked_name(table)?, session: None })
     }
 
+    /// With or without its database.
+    pub fn parse(name: &str, database: &str) -> Result<Self> {
+        name.split_once('.').map_or_else(
+            || Self::new(database, name),
+            |(database, table)| Self::new(database, table),
+        )
+    }
+
     pub fn in_session(&self, session: JobId) -> Self {
         Self { session: Some(session), ..self.clone() }
     }
@@ -204,7 +213,7 @@ pub fn database_key(database: &str) -> String {
 pub fn tables_prefix(database: &str, session: Option<JobId>) -> String {
     match session {
         Some(session) => format!("{TEMPORARY}{session}/{database}/"),
-        None => format!("table/{database}/"),
+        None => format!("{TABLES}{database}/"),
     }
 }
 

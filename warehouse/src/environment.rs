@@ -8,15 +8,17 @@ use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::prelude::SessionConfig;
-use kerf_client::Client;
+use kerf_client::{Client, WriteOptions};
 use kerf_protocol::LeaseId;
-use kerf_scan::{BadCell, Faults, Type};
+use kerf_scan::{BadCell, DECIMAL_DIGITS_MAX, Faults, Type};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::TableColumn;
 use crate::functions::convert;
 use crate::text::{Notation, speller};
+
+const IMPORT_BLOCK_BYTES: u64 = 32 << 20;
 
 /// Reaches scans and writers as an extension of the session's configuration.
 pub struct Environment {
@@ -26,11 +28,32 @@ pub struct Environment {
     /// A task's plan is cut down to one partition; this is its number in the whole plan.
     pub first_partition: usize,
     pub tally: Mutex<Tally>,
+    /// Then a value that changes is an error.
+    is_import: bool,
 }
 
 impl Environment {
     pub fn new(client: Client, lease: LeaseId, first_partition: usize) -> Arc<Self> {
-        Arc::new(Self { client, lease, first_partition, tally: Mutex::default() })
+        Arc::new(Self { client, lease, first_partition, tally: Mutex::default(), is_import: false })
+    }
+
+    pub fn for_import(client: Client, lease: LeaseId) -> Arc<Self> {
+        Arc::new(Self {
+            client,
+            lease,
+            first_partition: 0,
+            tally: Mutex::default(),
+            is_import: true,
+        })
+    }
+
+    /// An import has several writers in one small process, and each holds its unacknowledged blocks.
+    pub fn write_options(&self) -> WriteOptions {
+        let usual = WriteOptions::default();
+        WriteOptions {
+            block_bytes: if self.is_import { IMPORT_BLOCK_BYTES } else { usual.block_bytes },
+            ..usual
+        }
     }
 
     pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
@@ -51,12 +74,23 @@ impl Environment {
             error.about(format!("column {}", column.name))
         });
         let fitted = convert(values, from, to, zone).map_err(about)?;
-        if from == to || *from == Type::Void || *to == Type::String || to.is_nested() {
+        if from == to
+            || *from == Type::Void
+            || *to == Type::String && *from != Type::Binary
+            || to.is_nested()
+        {
             return Ok(fitted);
         }
         let yardstick = match to {
             _ if to.is_integer() && from.is_integer() => Some(Type::BigInt),
             _ if to.is_integer() => Some(Type::Double),
+            Type::Boolean if self.is_import => Some(Type::BigInt),
+            Type::Date if self.is_import => Some(Type::Timestamp),
+            Type::Decimal(digits, scale) if self.is_import => {
+                Some(Type::Decimal(DECIMAL_DIGITS_MAX, DECIMAL_DIGITS_MAX - (digits - scale)))
+            }
+            Type::Char(_) if self.is_import => Some(Type::Char(u8::MAX)),
+            _ if *from == Type::Binary => Some(Type::Binary),
             Type::Varchar(_) => Some(Type::String),
             _ => None,
         };
@@ -74,6 +108,17 @@ impl Environment {
             let mut value = Vec::new();
             speller(values, from, Notation::Cast)(row, &mut value)?;
             value.truncate(60);
+            if self.is_import {
+                let remedy = if to.is_time() {
+                    "make it a STRING, or for a zero date set zeroDateTimeBehavior in the URL"
+                } else {
+                    "widen its type"
+                };
+                return Err(about(kerf_protocol::Error::invalid(format!(
+                    "a {to} cannot hold {:?}; {remedy}",
+                    String::from_utf8_lossy(&value)
+                ))));
+            }
             let mut tally = self.tally.lock();
             tally.misfits += 1 + misfits.count() as u64;
             tally.misfit_example.get_or_insert(format!(

@@ -16,7 +16,10 @@ pub fn explain(error: &DataFusionError) -> Error {
     }
     let message = root.message().split_whitespace().collect::<Vec<_>>().join(" ");
     match root {
-        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
+        DataFusionError::ResourcesExhausted(_) => {
+            tracing::info!("{message}");
+            out_of_memory()
+        }
         DataFusionError::NotImplemented(_) => Error::invalid(format!("not supported: {message}")),
         DataFusionError::IoError(_) => Error::new(ErrorKind::Io, message),
         _ => Error::invalid(message),

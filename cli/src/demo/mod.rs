@@ -45,7 +45,7 @@ pub async fn run(options: Options) -> Result<()> {
         server
     });
     if let Some(server) = &server {
-        server.execute("DO 0").await?;
+        server.evaluate("SHOW TABLES LIKE ''").await?;
     }
     crate::cluster::connect().await?.cluster().await?;
     let home = crate::local::kerf_home()?;
@@ -148,9 +148,9 @@ impl Demo {
             r"\001",
         ];
         if let Some(server) = server {
-            server.execute(&create).await?;
+            server.evaluate(&create).await?;
             if let Err(error) = self.step("export", &export).await {
-                return server.execute(&format!("DROP TABLE {name}")).await.and(Err(error));
+                return server.evaluate(&format!("DROP TABLE {name}")).await.and(Err(error));
             }
         } else {
             let csv = format!("{name}.csv");

@@ -28,7 +28,7 @@ struct Run {
     job: Arc<Active>,
     plan: Arc<Plan>,
     inputs: Arc<Inputs>,
-    hash_joins: bool,
+    frugal: bool,
     environment: Arc<Environment>,
     delivered: Arc<parking_lot::Mutex<Delivered>>,
 }
@@ -50,7 +50,7 @@ impl Coordinator {
     ) -> Result<(Summary, Vec<Written>)> {
         let input_bytes = inputs.values().flatten().flatten().map(|file| file.bytes).sum();
         job.report.lock().input_bytes = input_bytes;
-        let (mut runs, mut hash_joins) = (0, plan.tries_hash_joins());
+        let (mut runs, mut frugal) = (0, false);
         loop {
             runs += 1;
             job.report.lock().runs += 1;
@@ -60,7 +60,7 @@ impl Coordinator {
                 job: job.clone(),
                 plan: plan.clone(),
                 inputs,
-                hash_joins,
+                frugal,
                 environment,
                 delivered: Arc::default(),
             };
@@ -84,14 +84,16 @@ impl Coordinator {
                             rows_returned: rows,
                             rows_written,
                             notices,
+                            faults: tally.notices(),
                             ..plan.summary.clone()
                         },
                         files,
                     ));
                 }
-                // Joins that sort are slower, but they spill.
-                Err(error) if error == out_of_memory() && rows == 0 && hash_joins => {
-                    hash_joins = false
+                Err(error) if error == out_of_memory() && rows == 0 && !frugal => frugal = true,
+                // Only this process takes the frugal plan's small batches.
+                Err(error) if error == out_of_memory() && rows == 0 && slots.is_some() => {
+                    runs = RUNS_MAX - 1
                 }
                 Err(error) if error.is_transient() && rows == 0 && runs < RUNS_MAX => {
                     tracing::warn!("running {} again: {error}", job.id());
@@ -123,17 +125,16 @@ impl Run {
         *self.job.progress.lock() = Progress::InProcess(self.environment.clone());
         let engine = &self.coordinator.engine;
         let mut session = engine.session_in(self.environment.clone());
-        let context = session.task_ctx();
         let plan = self
             .plan
             .executable(
                 &mut session,
                 self.inputs.clone(),
                 Parallelism::Threads(engine.slots),
-                self.hash_joins,
+                self.frugal,
             )
             .await?;
-        let mut batches = plan.execute(0, context).map_err(|error| explain(&error))?;
+        let mut batches = plan.execute(0, session.task_ctx()).map_err(|error| explain(&error))?;
         while let Some(batch) = batches.try_next().await.map_err(|error| explain(&error))? {
             self.deliver(batch).await?;
         }
@@ -148,12 +149,7 @@ impl Run {
         session.config_mut().set_extension(self.environment.clone());
         let plan = self
             .plan
-            .executable(
-                &mut session,
-                self.inputs.clone(),
-                Parallelism::Slots(slots),
-                self.hash_joins,
-            )
+            .executable(&mut session, self.inputs.clone(), Parallelism::Slots(slots), self.frugal)
             .await?;
         let Some(plan) = for_tasks(plan).map_err(|error| explain(&error))? else {
             return self.in_process().await;

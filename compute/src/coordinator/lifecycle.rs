@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kerf_client::{Client, DataFile, Uri};
-use kerf_protocol::job::{Event, Report, State, Summary};
+use kerf_protocol::job::{Event, Report, State, Summary, Work};
 use kerf_protocol::namenode::{Operation, Record};
 use kerf_protocol::{Error, ErrorKind, LeaseId, Result};
 use kerf_warehouse::{Commit, Plan, Written};
@@ -153,8 +153,9 @@ impl Coordinator {
         pinned: Option<Vec<Record>>,
     ) -> Result<(Plan, Vec<Record>)> {
         let (engine, client, job) = (self.engine.clone(), client.clone(), job.clone());
-        let planning =
-            async move { Plan::new(&job.work, job.id(), &client, &engine.session, pinned).await };
+        let planning = async move {
+            Plan::new(&job.work, job.id(), &client, Some(&engine.session), pinned).await
+        };
         self.engine.compute(planning).await?
     }
 
@@ -224,7 +225,10 @@ impl Coordinator {
         running: Option<&Running>,
         written: Vec<Written>,
     ) -> Result<Report> {
-        let lease = running.map(|running| running.lease).unwrap_or_default();
+        let (lease, written) = match &job.work {
+            Work::Import(import) => (import.lease, Written::imported(&import.files)),
+            _ => (running.map(|running| running.lease).unwrap_or_default(), written),
+        };
         let Commit { mut operations, replaces_objects, lease: _copies } =
             plan.commit(client, job.id(), lease, written).await?;
         let report = job.report_as(State::Succeeded(summary));

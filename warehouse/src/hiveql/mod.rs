@@ -18,6 +18,7 @@ use kerf_scan::Type;
 pub use self::reader::at;
 pub use self::statements::{parse, parse_query};
 use self::syntax::{Expr, Query};
+pub use self::tokens::{escaped, quoted, string};
 use crate::catalog::{Buckets, TableColumn, TableName};
 use crate::storage::{Storage, StorageChange};
 

@@ -230,10 +230,9 @@ impl<'a> Reader<'a> {
 
     pub fn table_name(&mut self) -> Result<TableName> {
         let first = self.name()?;
-        let name = match (self.after(".", Self::name)?, first.split_once('.')) {
-            (Some(table), _) => TableName::new(&first, &table),
-            (None, Some((database, table))) => TableName::new(database, table),
-            (None, None) => TableName::new(self.database, &first),
+        let name = match self.after(".", Self::name)? {
+            Some(table) => TableName::new(&first, &table),
+            None => TableName::parse(&first, self.database),
         }?;
         self.tables.push(name.clone());
         Ok(name)

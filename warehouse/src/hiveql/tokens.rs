@@ -106,6 +106,27 @@ fn unescape(raw: &str, quote: char) -> String {
     String::from_utf16_lossy(&units)
 }
 
+/// With a backslash before control characters and the `special` ones.
+pub fn escaped(text: &str, special: &str) -> String {
+    let spell = |c: char| match c {
+        '\t' | '\n' | '\r' => c.escape_default().to_string(),
+        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
+        _ if special.contains(c) => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// A string constant.
+pub fn string(text: &str) -> String {
+    format!("'{}'", escaped(text, "'\\;"))
+}
+
+/// A name, whatever it holds.
+pub fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use kerf_scan::Type;
 
 use super::{Plan, Planner};
 use crate::catalog::{Table, TableColumn, TableName};
-use crate::hiveql::{PartitionSpec, Properties};
+use crate::hiveql::{PartitionSpec, Properties, escaped, quoted, string};
 
 impl Table {
     pub(super) fn shown_properties(&self) -> Properties {
@@ -121,25 +121,6 @@ impl Planner<'_> {
         }
         Ok(Plan::table(["col_name", "data_type", "comment"], rows))
     }
-}
-
-/// With a backslash before control characters and the `special` ones.
-fn escaped(text: &str, special: &str) -> String {
-    let spell = |c: char| match c {
-        '\t' | '\n' | '\r' => c.escape_default().to_string(),
-        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
-        _ if special.contains(c) => format!("\\{c}"),
-        _ => c.to_string(),
-    };
-    text.chars().map(spell).collect()
-}
-
-fn string(text: &str) -> String {
-    format!("'{}'", escaped(text, "'\\;"))
-}
-
-fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }
 
 /// With the names of fields in backquotes where they need them.

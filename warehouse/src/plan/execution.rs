@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -19,6 +20,9 @@ use crate::write::WriteExec;
 
 /// Up to this a job runs on one thread, so that it writes one file and keeps its rows' order.
 const ONE_THREAD_BYTES: u64 = 1 << 20;
+/// A merge holds a batch of every spilled run.
+const FRUGAL_BATCH_ROWS: usize = 256;
+const FRUGAL_MERGE_BYTES: usize = 2 << 20;
 
 impl Plan {
     /// Whether other nodes should help. Random numbers would differ in a task that runs again,
@@ -28,20 +32,16 @@ impl Plan {
             && !self.has_node(|node| node.expressions().iter().any(stays_in_process))
     }
 
-    /// Whether a run with hash joins, which do not spill, can be followed by one without.
-    pub fn tries_hash_joins(&self) -> bool {
-        self.options.hash_joins && self.has_node(|node| matches!(node, LogicalPlan::Join(_)))
-    }
-
     /// The queries over the pinned files, in one partition. It yields the result, or for a plan
     /// that writes the [`Written`](crate::Written) files. `session` must hold an `Environment`, and
-    /// is left with the settings under which the plan may be cut into stages.
+    /// is left with the settings under which the plan may be cut into stages and run. A `frugal`
+    /// plan is slower and needs less memory: its joins sort, since hash joins do not spill.
     pub async fn executable(
         &self,
         session: &mut SessionState,
         inputs: Arc<Inputs>,
         mut parallelism: Parallelism,
-        hash_joins: bool,
+        frugal: bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if let Parallelism::Threads(threads) = &mut parallelism
             && inputs.values().flatten().flatten().map(|file| file.bytes).sum::<u64>()
@@ -56,6 +56,12 @@ impl Plan {
             zone: self.options.zone,
         }));
         let options = session.config_mut().options_mut();
+        let hash_joins = self.options.hash_joins && !frugal;
+        if frugal {
+            options.execution.batch_size =
+                ConfigNonZeroUsize::try_new(FRUGAL_BATCH_ROWS).explained()?;
+            options.execution.sort_spill_reservation_bytes = FRUGAL_MERGE_BYTES;
+        }
         // DataFusion merges only where there are partitions.
         options.execution.target_partitions =
             if hash_joins || !self.has_node(|node| matches!(node, LogicalPlan::Join(_))) {

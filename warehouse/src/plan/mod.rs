@@ -6,6 +6,7 @@ mod commit;
 mod databases;
 mod describe;
 mod execution;
+mod import;
 mod load;
 mod partitions;
 mod show;
@@ -28,6 +29,7 @@ use kerf_protocol::{Error, ErrorKind, Path, Result};
 
 use self::commit::Change;
 pub use self::commit::Commit;
+pub use self::import::TableAt;
 use self::writes::Output;
 use crate::bind::{Binder, BoundQuery};
 use crate::catalog::{self, Catalog, TableColumn};
@@ -76,7 +78,7 @@ struct Planner<'a> {
     catalog: Catalog<'a>,
     /// Acts for the user.
     client: &'a Client,
-    engine: &'a SessionState,
+    engine: Option<&'a SessionState>,
     session: &'a Session,
     zone: Tz,
     job: JobId,
@@ -93,43 +95,38 @@ pub fn local_source(statement: &str) -> Option<String> {
 
 impl Plan {
     /// Plans against the `pinned` catalog, or without one against the catalog as it is now.
-    /// Also returns the records to pin. `client` acts for the user.
+    /// Also returns the records to pin. `client` acts for the user. An import needs no `engine`.
     pub async fn new(
         work: &Work,
         job: JobId,
         client: &Client,
-        engine: &SessionState,
+        engine: Option<&SessionState>,
         pinned: Option<Vec<Record>>,
     ) -> Result<(Self, Vec<Record>)> {
-        let plan = match work {
-            Work::Sql { statement, session } => {
-                return Self::of_statement(statement, session, job, client, engine, pinned).await;
-            }
+        let session = match work {
+            Work::Sql { session, .. } => &**session,
+            Work::Import(import) => &import.session,
             Work::Clean { inputs, output, pattern, field } => {
-                builtin::clean(inputs, output, pattern, *field)
+                return builtin::clean(inputs, output, pattern, *field)?.alone(client, engine);
             }
             Work::Count { inputs, output, key, top } => {
-                builtin::count(inputs, output.as_ref(), key, *top)
+                return builtin::count(inputs, output.as_ref(), key, *top)?.alone(client, engine);
             }
-            Work::Stream(streaming) => streaming::plan(streaming),
+            Work::Stream(streaming) => return streaming::plan(streaming)?.alone(client, engine),
         };
-        Ok((plan?.optimized(client, engine)?, Vec::new()))
-    }
-
-    async fn of_statement(
-        text: &str,
-        session: &Session,
-        job: JobId,
-        client: &Client,
-        engine: &SessionState,
-        pinned: Option<Vec<Record>>,
-    ) -> Result<(Self, Vec<Record>)> {
         let (zone, mut prefixes) =
             (settings::zone(session)?, BTreeSet::from_iter(pinned.as_ref().map(|_| String::new())));
         loop {
-            let statement = hiveql::parse(text, &session.database)?;
+            let statement = if let Work::Sql { statement, .. } = work {
+                Some(hiveql::parse(statement, &session.database)?)
+            } else {
+                None
+            };
             prefixes.extend(
-                statement.tables.iter().flat_map(|name| Catalog::prefixes(name, session.id)),
+                statement
+                    .iter()
+                    .flat_map(|statement| &statement.tables)
+                    .flat_map(|name| Catalog::prefixes(name, session.id)),
             );
             let mut records = match &pinned {
                 Some(records) => records.clone(),
@@ -144,7 +141,12 @@ impl Plan {
                 zone,
                 job,
             };
-            let (planned, missed) = (planner.plan(statement.tree).await, planner.catalog.missed());
+            let planned = match (statement, work) {
+                (Some(statement), _) => planner.plan(statement.tree).await,
+                (None, Work::Import(import)) => planner.import(import).await,
+                (None, _) => Ok(Plan::default()),
+            };
+            let missed = planner.catalog.missed();
             if !missed.is_empty() {
                 prefixes.extend(missed);
                 continue;
@@ -170,12 +172,19 @@ impl Plan {
         }
     }
 
-    fn optimized(mut self, client: &Client, engine: &SessionState) -> Result<Self> {
-        self.queries = self
-            .queries
-            .iter()
-            .map(|query| engine.optimize(query).explained())
-            .collect::<Result<_>>()?;
+    /// For a job that needs no catalog.
+    fn alone(self, client: &Client, engine: Option<&SessionState>) -> Result<(Self, Vec<Record>)> {
+        Ok((self.optimized(client, engine)?, Vec::new()))
+    }
+
+    fn optimized(mut self, client: &Client, engine: Option<&SessionState>) -> Result<Self> {
+        if let Some(engine) = engine {
+            self.queries = self
+                .queries
+                .iter()
+                .map(|query| engine.optimize(query).explained())
+                .collect::<Result<_>>()?;
+        }
         match self.has_node(|node| matches!(node, LogicalPlan::Extension(_)))
             && !client.user().administers()
         {

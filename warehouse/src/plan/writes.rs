@@ -63,52 +63,62 @@ impl Planner<'_> {
                     let values = given_values(&name, &table, &partition)?;
                     let query = self.arranged(query, &name, &table, &values, &columns)?;
                     plan.add([self.catalog.expect(&name.key())]);
-                    let naming = if overwrite { Naming::Hive } else { Naming::Appended };
-                    let Some(fixed) = values.iter().cloned().collect::<Option<Vec<_>>>() else {
-                        let chosen = table
-                            .partitioned_by
-                            .iter()
-                            .zip(&values)
-                            .filter(|(_, value)| value.is_none())
-                            .map(|(column, _)| column.clone())
-                            .collect();
-                        let shape = FileShape {
-                            partitioned_by: chosen,
-                            ..self.shape(&table.storage, &table.columns, &table.properties)?
-                        };
-                        plan.store(
-                            query,
-                            shape,
-                            Destination::Partitions { name, table: table.into(), values },
-                            naming,
-                        )?;
-                        continue;
-                    };
-                    if !(if_not_exists
-                        && self
-                            .catalog
-                            .get::<Partition>(&name.partition_key(&table.partition_name(&fixed)))?
-                            .is_some())
-                    {
-                        let Partition { location, storage, .. } = open_partition(
-                            &self.catalog,
-                            &mut plan.changes,
-                            &name,
-                            &table,
-                            fixed,
-                            overwrite,
-                        )?;
-                        let shape = self.shape(
-                            storage.as_ref().unwrap_or(&table.storage),
-                            &table.columns,
-                            &table.properties,
-                        )?;
-                        plan.store(query, shape, Destination::Directory(location), naming)?;
+                    let fixed =
+                        values.into_iter().collect::<Option<Vec<_>>>().filter(|_| if_not_exists);
+                    let exists = fixed.map(|fixed| {
+                        self.catalog
+                            .get::<Partition>(&name.partition_key(&table.partition_name(&fixed)))
+                    });
+                    if exists.transpose()?.flatten().is_none() {
+                        let Output { shape, destination, naming } =
+                            self.table_output(&mut plan, name, table, &partition, overwrite)?;
+                        plan.store(query, FileShape::clone(&shape), destination, naming)?;
                     }
                 }
             }
         }
         Ok(plan)
+    }
+
+    /// Adds to the plan what makes the place ready.
+    pub(super) fn table_output(
+        &self,
+        plan: &mut Plan,
+        name: TableName,
+        table: Table,
+        spec: &PartitionSpec,
+        overwrite: bool,
+    ) -> Result<Output> {
+        let (values, naming) = (
+            given_values(&name, &table, spec)?,
+            if overwrite { Naming::Hive } else { Naming::Appended },
+        );
+        let Some(fixed) = values.iter().cloned().collect::<Option<Vec<_>>>() else {
+            let chosen = table
+                .partitioned_by
+                .iter()
+                .zip(&values)
+                .filter(|(_, value)| value.is_none())
+                .map(|(column, _)| column.clone())
+                .collect();
+            let shape = FileShape {
+                partitioned_by: chosen,
+                ..self.shape(&table.storage, &table.columns, &table.properties)?
+            };
+            return Ok(Output {
+                shape: shape.into(),
+                destination: Destination::Partitions { name, table: table.into(), values },
+                naming,
+            });
+        };
+        let Partition { location, storage, .. } =
+            open_partition(&self.catalog, &mut plan.changes, &name, &table, fixed, overwrite)?;
+        let shape = self.shape(
+            storage.as_ref().unwrap_or(&table.storage),
+            &table.columns,
+            &table.properties,
+        )?;
+        Ok(Output { shape: shape.into(), destination: Destination::Directory(location), naming })
     }
 
     fn overwrite_directory(

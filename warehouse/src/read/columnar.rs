@@ -12,7 +12,9 @@ use datafusion::arrow::datatypes::{
     DataType, Decimal128Type, Field, FieldRef, Schema, SchemaRef, TimeUnit,
     TimestampMicrosecondType,
 };
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
+use kerf_client::{Client, DataFile};
 use kerf_protocol::{Error, Result};
 use kerf_scan::{Column, Source, Type};
 
@@ -61,6 +63,45 @@ pub fn with_timestamps(schema: &Schema, to: &DataType) -> SchemaRef {
     Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().map(|field| changed(field, to)))))
 }
 
+/// The format and the columns of a Parquet or ORC file; `None` for any other.
+pub async fn columnar_names(
+    client: &Client,
+    file: &DataFile,
+) -> Result<Option<(&'static str, Vec<String>)>> {
+    let names =
+        |schema: &Schema| schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
+    let mut ranges = Ranges { client: client.clone(), file: file.clone() };
+    Ok(match &client.read_exactly(file, 0..file.bytes.min(5)).await?[..] {
+        b"PAR1\x15" => Some((
+            "PARQUET",
+            names(
+                ArrowReaderMetadata::load_async(&mut ranges, Default::default())
+                    .await
+                    .map_err(|error| failure("Parquet", error))?
+                    .schema(),
+            ),
+        )),
+        [b'O', b'R', b'C', ..] => orc_rust::ArrowReaderBuilder::try_new_async(ranges)
+            .await
+            .ok()
+            .map(|opened| ("ORC", names(&opened.schema()))),
+        _ => None,
+    })
+}
+
+/// A file as the libraries read it.
+#[derive(Clone)]
+pub struct Ranges {
+    client: Client,
+    pub file: DataFile,
+}
+
+impl Ranges {
+    pub async fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
+        self.client.read_exactly(&self.file, range).await
+    }
+}
+
 /// Where each of the scan's columns lies in one file.
 pub struct Fitting {
     pub reading: Reading,
@@ -72,8 +113,8 @@ pub struct Fitting {
 }
 
 impl Reading {
-    pub async fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.environment.client.read_exactly(&self.split.file, range).await
+    pub fn ranges(&self) -> Ranges {
+        Ranges { client: self.environment.client.clone(), file: self.split.file.clone() }
     }
 
     /// By name; or by place, in a file whose names an old Hive made up.

@@ -10,6 +10,7 @@ mod splits;
 mod table;
 mod text;
 
+pub use self::columnar::columnar_names;
 pub use self::source::{Scan, holders};
 pub use self::splits::{Parallelism, Split};
 pub use self::table::{FILE_NAME, Part, Pinned, StoredTable, partition_column};

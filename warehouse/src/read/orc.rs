@@ -14,15 +14,15 @@ use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::stripe::StripeMetadata;
 
 use super::bounds::Bounds;
-use super::columnar::{BATCH_ROWS, Fitting, failure, with_timestamps};
+use super::columnar::{BATCH_ROWS, Fitting, Ranges, failure, with_timestamps};
 use super::source::{Batches, Reading};
 
 /// Has the library give a timestamp's nanoseconds without overflow or complaint.
 const NANOSECONDS: DataType = DataType::Decimal128(38, 9);
 
-impl AsyncChunkReader for Reading {
+impl AsyncChunkReader for Ranges {
     fn len(&mut self) -> BoxFuture<'_, std::io::Result<u64>> {
-        future::ok(self.split.file.bytes).boxed()
+        future::ok(self.file.bytes).boxed()
     }
 
     fn get_bytes(&mut self, start: u64, length: u64) -> BoxFuture<'_, std::io::Result<Bytes>> {
@@ -31,7 +31,7 @@ impl AsyncChunkReader for Reading {
 }
 
 pub async fn read(reading: Reading) -> Result<Batches> {
-    let opened = ArrowReaderBuilder::try_new_async(reading.clone())
+    let opened = ArrowReaderBuilder::try_new_async(reading.ranges())
         .await
         .map_err(|error| failure("ORC", error))?;
     let (file, fitting) = (opened.file_metadata(), Arc::new(reading.fitting(opened.schema())));
@@ -71,7 +71,7 @@ fn spelled(statistics: &ColumnStatistics) -> Option<[String; 2]> {
 }
 
 async fn read_stripes(fitting: Arc<Fitting>, starts: std::ops::Range<usize>) -> Result<Batches> {
-    let builder = ArrowReaderBuilder::try_new_async(fitting.reading.clone())
+    let builder = ArrowReaderBuilder::try_new_async(fitting.reading.ranges())
         .await
         .map_err(|error| failure("ORC", error))?;
     let root = builder.file_metadata().root_data_type();

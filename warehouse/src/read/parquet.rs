@@ -19,12 +19,12 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use kerf_protocol::Result;
 use kerf_scan::Type;
 
-use super::columnar::{BATCH_ROWS, failure, with_timestamps};
+use super::columnar::{BATCH_ROWS, Ranges, failure, with_timestamps};
 use super::source::{Batches, Reading};
 
 const FOOTER_BYTES_GUESS: usize = 64 << 10;
 
-impl AsyncFileReader for Reading {
+impl AsyncFileReader for Ranges {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
         self.fetch(range).map_err(|error| ParquetError::External(error.into())).boxed()
     }
@@ -33,7 +33,7 @@ impl AsyncFileReader for Reading {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        let bytes = self.split.file.bytes;
+        let bytes = self.file.bytes;
         ParquetMetaDataReader::new()
             .with_prefetch_hint(Some(FOOTER_BYTES_GUESS))
             .load_and_finish(self, bytes)
@@ -42,11 +42,12 @@ impl AsyncFileReader for Reading {
     }
 }
 
-pub async fn read(mut reading: Reading) -> Result<Batches> {
+pub async fn read(reading: Reading) -> Result<Batches> {
     let failure = |error| failure("Parquet", error);
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let mut file =
-        ArrowReaderMetadata::load_async(&mut reading, options.clone()).await.map_err(failure)?;
+    let mut file = ArrowReaderMetadata::load_async(&mut reading.ranges(), options.clone())
+        .await
+        .map_err(failure)?;
     let has_int96 = file
         .parquet_schema()
         .columns()
@@ -98,7 +99,7 @@ pub async fn read(mut reading: Reading) -> Result<Batches> {
         groups.map(|(place, _)| place).collect(),
         ProjectionMask::roots(file.parquet_schema(), fitting.wanted()),
     );
-    let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(reading, file)
+    let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(reading.ranges(), file)
         .with_row_groups(groups)
         .with_projection(columns)
         .with_batch_size(BATCH_ROWS);

@@ -337,7 +337,7 @@ pub(crate) fn spell_decimal(mut units: i128, mut scale: u8, is_padded: bool, out
 }
 
 /// As Java does: `0.001` to `9999999.0` plainly, and others as `1.0E7`.
-pub(crate) fn spell_float<T: Into<f64> + LowerExp + Debug + Copy>(value: T, out: &mut Vec<u8>) {
+pub fn spell_float<T: Into<f64> + LowerExp + Debug + Copy>(value: T, out: &mut Vec<u8>) {
     let wide: f64 = value.into();
     let _ = if wide.is_infinite() {
         write!(out, "{}Infinity", if wide < 0.0 { "-" } else { "" })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use chrono_tz::Tz;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -77,12 +77,13 @@ impl FileShape {
         })
     }
 
-    fn fitted(&self, batch: &RecordBatch, environment: &Environment) -> Result<Vec<ArrayRef>> {
-        let columns = batch
-            .columns()
-            .iter()
-            .zip(&self.given)
-            .zip(self.columns.iter().chain(&self.partitioned_by));
+    pub(crate) fn fitted(
+        &self,
+        given: &[ArrayRef],
+        environment: &Environment,
+    ) -> Result<Vec<ArrayRef>> {
+        let columns =
+            given.iter().zip(&self.given).zip(self.columns.iter().chain(&self.partitioned_by));
         columns
             .map(|((values, from), column)| environment.fit(values, from, column, self.zone))
             .collect()
@@ -98,15 +99,33 @@ impl FileShape {
         // Kept whole, because the scheduler tells a failed fetch from other failures by its type.
         let mut input_failure = None;
         let batches = input.map(|batch| {
-            self.fitted(&batch.map_err(|error| explain(input_failure.insert(error)))?, environment)
+            self.fitted(
+                batch.map_err(|error| explain(input_failure.insert(error)))?.columns(),
+                environment,
+            )
         });
+        let written = self.write_fitted(batches.boxed(), environment, partition).await;
+        written.map_err(|error| input_failure.unwrap_or_else(|| carry(error)))
+    }
+
+    pub(crate) async fn write_fitted(
+        &self,
+        batches: stream::BoxStream<'_, Result<Vec<ArrayRef>>>,
+        environment: &Environment,
+        partition: usize,
+    ) -> Result<Vec<Written>> {
         let batches =
             batches.try_filter(|columns| std::future::ready(!columns[0].is_empty())).boxed();
-        let written = match self.partitioned_by.is_empty() {
+        match self.partitioned_by.is_empty() {
             true => self.write_one(batches, environment, partition).await,
             false => self.write_many(batches, environment, partition).await,
-        };
-        written.map_err(|error| input_failure.unwrap_or_else(|| carry(error)))
+        }
+    }
+
+    /// Whether the format can hold these rows.
+    pub(crate) fn try_encoding(&self, fitted: &[ArrayRef]) -> Result<()> {
+        let mut encoder = self.open(0, Vec::new())?.encoder;
+        encoder.write(&fitted[..self.columns.len()]).and_then(|_| encoder.flush()).map(drop)
     }
 
     async fn write_one(
@@ -221,7 +240,7 @@ impl OpenFile {
             .write_blocks(
                 environment.lease,
                 pieces.map_ok(Bytes::from).boxed(),
-                WriteOptions::default(),
+                environment.write_options(),
             )
             .await?;
         written.content.blocks.extend(content.blocks);

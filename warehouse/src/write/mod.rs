@@ -23,6 +23,7 @@ use datafusion::physical_plan::{
     PlanProperties,
 };
 use futures::stream;
+use kerf_protocol::import::ImportedFile;
 use kerf_protocol::namenode::Content;
 use kerf_protocol::{Error, Result, wire};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,17 @@ pub struct Written {
 }
 
 impl Written {
+    pub fn imported(files: &[ImportedFile]) -> Vec<Self> {
+        let written = |(partition, ImportedFile { values, rows, content })| Self {
+            output: 0,
+            partition,
+            values,
+            rows,
+            content,
+        };
+        files.iter().cloned().enumerate().map(written).collect()
+    }
+
     /// Reads a batch of the result of a plan that writes.
     pub fn read(batch: &RecordBatch) -> Result<Vec<Self>> {
         let cells = batch.columns().first().and_then(|column| column.as_binary_opt::<i32>());
