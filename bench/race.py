@@ -111,10 +111,10 @@ def main() -> None:
         if arguments.replicated:
             counts = ["--namenodes", "3", "--datanodes", "3"]
             ours["kerf-3+3"] = clusters.enter_context(kerf(binary, log, setup, *counts))
-        for query in QUERIES:
+        for query, sql in QUERIES.items():
             engines = ours if arguments.replicated else ours | peers(log, query)
             truth = Path(f"{log}.truth/{query}.tsv").read_text()
-            report(query, race(engines, QUERIES[query], truth, arguments.rounds))
+            report(query, race(engines, sql, truth, arguments.rounds))
 
 
 if __name__ == "__main__":
