@@ -71,6 +71,7 @@ fn a_bad_row_far_down_leaves_the_table_untouched_with_either_engine() {
             ("10001,abc,1.25", "/out/a, line 10001: Data truncated for column 'd'"),
             ("10001.5,abc,1", "/out/a, line 10001: \"10001.5\" is not a whole number"),
             ("10001\tabc\t1", "/out/a, line 10001: found 1 field(s) for 3 column(s)"),
+            (",,", "line 10001: it holds only delimiters"),
             ("10001,a,b,1", "found 4 field(s)"),
         ] {
             cluster.put("/out/a", format!("{good}{bad}\n"));
@@ -81,7 +82,7 @@ fn a_bad_row_far_down_leaves_the_table_untouched_with_either_engine() {
                 "{engine}, {bad}"
             );
         }
-        cluster.put("/out/a", &good);
+        cluster.put("/out/a", format!("{good}  \n"));
         succeeded(export(&cluster, &database.url(), engine, &[]));
         assert_eq!(
             database.query(&format!("SELECT count(*), sum(id) FROM {engine}")),

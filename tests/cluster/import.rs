@@ -292,6 +292,11 @@ fn the_small_tools_answer() {
     assert!(tool(&["eval", "-e", "SELECT max(id) FROM t"]).contains("| 2       |"));
     tool(&["import-all-tables", "--warehouse-dir", "/all", "--exclude-tables", "u", "-z"]);
     assert_eq!(cluster.ok(&["fs", "-text", "/all/*/part*.gz"]), "1,1\n2,1\n");
+    let twins = "SELECT id, n AS ID FROM t WHERE $CONDITIONS";
+    cluster.refused(
+        &["import", "--connect", &database.url(), "-e", twins, "--target-dir", "/q"],
+        "two columns are named",
+    );
     tool(&["create-hive-table", "--table", "u"]);
     assert!(cluster.sql("DESCRIBE u").contains("decimal(5,2)"));
 }

@@ -30,9 +30,8 @@ enum Tls {
     /// The default, as in MySQL's own clients: used if the server offers it.
     Preferred,
     Required,
-    /// Its certificate must come from a known authority.
-    Signed,
-    /// And name the host.
+    /// Its certificate must come from a known authority and name the host. The driver cannot
+    /// leave the name out, so this serves VERIFY_CA too.
     Verified,
 }
 
@@ -106,10 +105,7 @@ impl std::str::FromStr for Server {
                 ("requiressl", "true") | ("sslmode", "required" | "trust") => {
                     server.tls = server.tls.max(Tls::Required)
                 }
-                ("verifyservercertificate", "true") | ("sslmode", "verify_ca") => {
-                    server.tls = server.tls.max(Tls::Signed)
-                }
-                ("sslmode", _) => server.tls = Tls::Verified,
+                ("verifyservercertificate", "true") | ("sslmode", _) => server.tls = Tls::Verified,
                 ("sslca" | "ssl-ca" | "serversslcert" | "trustcertificatekeystoreurl", _) => {
                     server.authority = Some(value.trim_start_matches("file:").into())
                 }
@@ -141,7 +137,6 @@ impl fmt::Display for Server {
             Tls::Preferred => "",
             Tls::Disabled => "?sslMode=DISABLED",
             Tls::Required => "?sslMode=REQUIRED",
-            Tls::Signed => "?sslMode=VERIFY_CA",
             Tls::Verified => "?sslMode=VERIFY_IDENTITY",
         })
     }
@@ -193,8 +188,7 @@ impl Server {
         let tls = SslOpts::default()
             .with_root_certs(self.authority.iter().cloned().map(Into::into).collect())
             .with_disable_built_in_roots(self.authority.is_some())
-            .with_danger_accept_invalid_certs(self.tls < Tls::Signed)
-            .with_danger_skip_domain_validation(self.tls < Tls::Verified);
+            .with_danger_accept_invalid_certs(self.tls < Tls::Verified);
         let login = async {
             match Conn::new(options.clone().ssl_opts((self.tls != Tls::Disabled).then_some(tls)))
                 .await
@@ -273,7 +267,7 @@ mod tests {
             ),
             (
                 "jdbc:mysql://db/shop?user=a&password=Bc&sslMode=VERIFY_CA",
-                "mysql://a@db:3306/shop?sslMode=VERIFY_CA",
+                "mysql://a@db:3306/shop?sslMode=VERIFY_IDENTITY",
                 Some("Bc"),
             ),
         ] {

@@ -173,7 +173,10 @@ impl<'a> Records<'a> {
             };
             let row = rest.split_off(..length).unwrap_or_default();
             // With one column, a blank line is a value.
-            if self.ends != [0] || self.columns.len() == 1 {
+            if self.ends.len() > 1
+                || !row[..self.ends[0]].trim_ascii().is_empty()
+                || self.columns.len() == 1
+            {
                 self.take_row(row, batch).map_err(|error| at_line(error, line))?;
                 batch.lines.push(line);
             }
@@ -234,6 +237,15 @@ impl<'a> Records<'a> {
 
     fn take_row(&mut self, row: &[u8], batch: &mut Batch) -> Result<()> {
         let (format, mut start) = (self.format, 0);
+        if self.ends.len() > 1
+            && self.ends.last() == Some(&(self.ends.len() - 1))
+            && format.null_other.is_none()
+            && self.columns.iter().any(|(_, kind)| *kind == Kind::Other)
+        {
+            return Err(Error::invalid(
+                "it holds only delimiters; remove it, or make it a row with --input-null-non-string ''",
+            ));
+        }
         let mut fields =
             self.ends.iter().map(|&end| &row[std::mem::replace(&mut start, end + 1)..end]);
         for (field, (name, kind)) in (&mut fields).take(self.columns.len()).zip(self.columns) {

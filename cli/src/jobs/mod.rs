@@ -115,6 +115,10 @@ pub async fn run(command: Command) -> Result<()> {
             key: lines.field().map_or(Key::Regex(key_regex.unwrap_or_default()), Key::Field),
             top,
         },
+        Command::Stream { arguments } if matches!(&arguments[..], [flag] if ["-h", "-help", "--help"].contains(&&**flag)) =>
+        {
+            return crate::terminal::emit_line(streaming::USAGE);
+        }
         Command::Stream { arguments } => {
             Work::Stream(streaming::read(&client, arguments).await?.into())
         }

@@ -8,7 +8,7 @@ use kerf_protocol::{Error, Result};
 
 use crate::fs::{local_error, local_path};
 
-const USAGE: &str = "usage: kerf job stream [-D KEY=VALUE]... [-files A,B] -input PATH... -output PATH [-mapper COMMAND] [-reducer COMMAND] \
+pub const USAGE: &str = "usage: kerf job stream [-D KEY=VALUE]... [-files A,B] -input PATH... -output PATH [-mapper COMMAND] [-reducer COMMAND] \
     [-file FILE]... [-numReduceTasks N] [-cmdenv NAME=VALUE]...";
 /// Keys that would change the result, by their ends.
 const REFUSED_KEYS: [&str; 9] = [

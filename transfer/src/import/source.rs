@@ -103,7 +103,14 @@ impl Source {
         let statement =
             connection.prep(self.select(what, &Tests::default())).await.map_err(failure)?;
         let columns: Vec<_> = statement.columns().iter().map(Column::new).collect();
-        if columns.is_empty() {
+        let mut names = std::collections::BTreeSet::new();
+        if let Some(twin) = columns.iter().find(|column| !names.insert(column.name.to_lowercase()))
+        {
+            Err(Error::invalid(format!(
+                "two columns are named {}; rename one with AS",
+                quote(&twin.name)
+            )))
+        } else if columns.is_empty() {
             Err(Error::invalid("the query gives no rows; --query takes a SELECT"))
         } else {
             Ok(columns)
