@@ -144,7 +144,7 @@ fn times_keep_their_wall_clock_in_any_zone() {
         let arguments = [&tool[..], &["--connect", &url, "--hcatalog-table", "t"]].concat();
         succeeded(
             cluster
-                .program(env!("CARGO_BIN_EXE_kerf"), &arguments)
+                .program(crate::harness::KERF, &arguments)
                 .env("TZ", "America/New_York")
                 .output()
                 .unwrap(),

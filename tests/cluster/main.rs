@@ -10,6 +10,7 @@ mod harness;
 mod healing;
 mod import;
 mod jobs;
+mod library;
 mod local;
 mod mysql;
 mod objects;
