@@ -18,7 +18,9 @@ use crate::catalog::TableColumn;
 use crate::functions::convert;
 use crate::text::{Notation, speller};
 
-const IMPORT_BLOCK_BYTES: u64 = 32 << 20;
+const IMPORT_BLOCK_BYTES: u64 = 16 << 20;
+const IMPORT_GROUP_BYTES: usize = 8 << 20;
+const GROUP_BYTES: usize = 48 << 20;
 
 /// Reaches scans and writers as an extension of the session's configuration.
 pub struct Environment {
@@ -54,6 +56,11 @@ impl Environment {
             block_bytes: if self.is_import { IMPORT_BLOCK_BYTES } else { usual.block_bytes },
             ..usual
         }
+    }
+
+    /// What a writer gathers for one of Parquet's row groups or ORC's stripes.
+    pub(crate) fn group_bytes(&self) -> usize {
+        if self.is_import { IMPORT_GROUP_BYTES } else { GROUP_BYTES }
     }
 
     pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {

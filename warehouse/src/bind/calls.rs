@@ -144,17 +144,10 @@ impl Binder<'_> {
             ("isnotnull", 1) => Value::truth(next().expr.is_not_null()),
             ("between", 3) => {
                 let (subject, low, high) = (next(), next(), next());
-                // In Hive a bound that is NULL gives NULL, whatever the other says.
-                let may_be_null = [&low, &high]
-                    .into_iter()
-                    .filter(|bound| bound.constant().is_none_or(|constant| constant.is_null()));
-                let are_known = may_be_null
-                    .map(|bound| Ok(self.again(bound)?.expr.is_not_null()))
-                    .collect::<Result<Vec<_>>>()?;
                 let is_inside = self
                     .compare(self.again(&subject)?, Operator::GtEq, low)?
                     .and(self.compare(subject, Operator::LtEq, high)?);
-                are_known.into_iter().fold(Value::truth(is_inside), Value::only_if)
+                Value::truth(is_inside)
             }
             ("in", 2..) => {
                 let (subject, list) = self.comparable(next(), arguments)?;

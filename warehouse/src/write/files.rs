@@ -61,11 +61,13 @@ struct OpenFile {
 }
 
 impl FileShape {
-    fn open(&self, partition: usize, values: Vec<String>) -> Result<OpenFile> {
+    fn open(&self, partition: usize, values: Vec<String>, group_bytes: usize) -> Result<OpenFile> {
         let encoder: Box<dyn Encoder> = match &self.format {
             Format::Text(layout) => Box::new(TextEncoder::new(layout, &self.columns, self.packing)),
-            Format::Parquet => Box::new(ParquetEncoder::new(&self.columns, self.packing)?),
-            Format::Orc => Box::new(OrcEncoder::new(&self.columns, self.packing)),
+            Format::Parquet => {
+                Box::new(ParquetEncoder::new(&self.columns, self.packing, group_bytes)?)
+            }
+            Format::Orc => Box::new(OrcEncoder::new(&self.columns, self.packing, group_bytes)),
         };
         let content =
             Content { replication: WriteOptions::default().replication, blocks: Vec::new() };
@@ -124,7 +126,7 @@ impl FileShape {
 
     /// Whether the format can hold these rows.
     pub(crate) fn try_encoding(&self, fitted: &[ArrayRef]) -> Result<()> {
-        let mut encoder = self.open(0, Vec::new())?.encoder;
+        let mut encoder = self.open(0, Vec::new(), usize::MAX)?.encoder;
         encoder.write(&fitted[..self.columns.len()]).and_then(|_| encoder.flush()).map(drop)
     }
 
@@ -135,7 +137,7 @@ impl FileShape {
         partition: usize,
     ) -> Result<Vec<Written>> {
         let Some(first) = batches.next().await else { return Ok(Vec::new()) };
-        let mut file = self.open(partition, Vec::new())?;
+        let mut file = self.open(partition, Vec::new(), environment.group_bytes())?;
         file.store(stream::iter([first]).chain(batches).boxed(), true, environment).await?;
         Ok(vec![file.written])
     }
@@ -158,7 +160,7 @@ impl FileShape {
                 let file = match files.entry(values.clone()) {
                     std::collections::hash_map::Entry::Occupied(file) => file.into_mut(),
                     std::collections::hash_map::Entry::Vacant(place) => {
-                        place.insert(self.open(partition, values)?)
+                        place.insert(self.open(partition, values, environment.group_bytes())?)
                     }
                 };
                 let picked = columns

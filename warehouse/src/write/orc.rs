@@ -14,12 +14,12 @@ use crate::catalog::TableColumn;
 use crate::compression::Compression;
 
 const MAGIC: &str = "ORC";
-const STRIPE_BYTES_MAX: usize = 48 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
 /// Tells readers that the statistics are free of the faults of earlier writers.
 const WRITER_VERSION: u32 = 6;
 
 pub struct OrcEncoder {
+    stripe_bytes: usize,
     /// The row is column 0, and each column comes before its parts.
     columns: Vec<OrcColumn>,
     compression: CompressionKind,
@@ -30,7 +30,7 @@ pub struct OrcEncoder {
 }
 
 impl OrcEncoder {
-    pub fn new(columns: &[TableColumn], packing: Packing) -> Self {
+    pub fn new(columns: &[TableColumn], packing: Packing, stripe_bytes: usize) -> Self {
         let compression = match packing {
             None => CompressionKind::None,
             Some(Compression::Snappy) => CompressionKind::Snappy,
@@ -44,6 +44,7 @@ impl OrcEncoder {
         let mut columns = Vec::new();
         OrcColumn::lay_out(&row, &mut columns);
         Self {
+            stripe_bytes,
             columns,
             compression,
             footer: Default::default(),
@@ -86,7 +87,7 @@ impl Encoder for OrcEncoder {
     fn write(&mut self, columns: &[ArrayRef]) -> Result<Vec<u8>> {
         self.rows += columns[0].len() as u64;
         OrcColumn::append_row(&mut self.columns, columns)?;
-        if self.columns.iter().map(OrcColumn::bytes).sum::<usize>() >= STRIPE_BYTES_MAX {
+        if self.columns.iter().map(OrcColumn::bytes).sum::<usize>() >= self.stripe_bytes {
             self.flush()
         } else {
             Ok(Vec::new())

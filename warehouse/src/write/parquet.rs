@@ -28,11 +28,11 @@ use crate::compression::Compression;
 use crate::functions::collections::pick;
 use crate::functions::dates::DAY_MICROS;
 
-const GROUP_BYTES_MAX: usize = 48 << 20;
 const GROUP_ROWS_MAX: usize = 1 << 19;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 pub struct ParquetEncoder {
+    group_bytes: usize,
     kinds: Vec<Type>,
     file: SerializedFileWriter<Vec<u8>>,
     /// Of the arrays that the library is given.
@@ -43,7 +43,7 @@ pub struct ParquetEncoder {
 }
 
 impl ParquetEncoder {
-    pub fn new(columns: &[TableColumn], packing: Packing) -> Result<Self> {
+    pub fn new(columns: &[TableColumn], packing: Packing, group_bytes: usize) -> Result<Self> {
         let codec = match packing {
             None => Codec::UNCOMPRESSED,
             Some(Compression::Gzip) => Codec::GZIP(Default::default()),
@@ -83,6 +83,7 @@ impl ParquetEncoder {
         };
         let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?));
         Ok(Self {
+            group_bytes,
             kinds: columns.iter().map(|column| column.kind.clone()).collect(),
             file: open(Physical::INT96).map_err(Error::invalid)?,
             factory: ArrowRowGroupWriterFactory::new(
@@ -148,7 +149,7 @@ impl Encoder for ParquetEncoder {
         self.add(&columns).map_err(Error::invalid)?;
         let is_full = self.rows >= GROUP_ROWS_MAX
             || self.leaves.iter().map(ArrowColumnWriter::memory_size).sum::<usize>()
-                >= GROUP_BYTES_MAX;
+                >= self.group_bytes;
         if is_full { self.flush() } else { Ok(Vec::new()) }
     }
 
