@@ -65,7 +65,7 @@ fn mistakes_get_one_line_and_change_nothing() {
         ("-put absent /in", "`absent': No such file or directory"),
         ("-put a /in", "`/in/a': File exists"),
         ("-put a /absent/a", "No such file or directory"),
-        ("-put a s3://bucket/a", "only paths in this cluster"),
+        ("-put a s3://bucket/a", "no object store is configured"),
         ("-D dfs.blocksize=1000 -put a /b", "block size"),
         ("-mkdir /in", "File exists"),
         ("-mkdir /x/y", "No such file or directory"),

@@ -167,6 +167,7 @@ fn the_benchmarks_run_and_leave_nothing() {
     assert_eq!(files.matches("ratio").count(), 5);
     assert_eq!(cluster.ok(&["bench", "namespace", "--files", "500"]).matches("/s\n").count(), 4);
     let scale = cluster.ok(&["bench", "scale", "--files", "5000", "--datanodes", "20"]);
-    assert!(scale.contains("the first is ordered after 30."), "{scale}");
+    let measures = Vec::from_iter(scale.lines().filter_map(|line| line.split([':', ' ']).next()));
+    assert_eq!(measures, ["restart", "memory", "snapshot", "repair"]);
     assert_eq!(cluster.tree(), "/tmp\n");
 }
